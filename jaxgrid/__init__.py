@@ -1,0 +1,39 @@
+"""Stiff power-grid dynamics as a JAX function."""
+
+from . import cases, dae, devices
+from ._errors import SimulationError
+from ._metrics import nadir, rocof, settling_time
+from ._solution import Solution
+from ._study import Study
+from .analysis._modes import modes
+from .grid._case import Case
+from .grid._events import Step, TripGenerator
+from .grid._operating_point import power_flow
+from .grid._records import Bus, Generator, Line, Load, Shunt, Transformer
+from .grid._simulate import simulate
+from .grid._system import System
+
+__all__ = [
+    "Bus",
+    "Case",
+    "Generator",
+    "Line",
+    "Load",
+    "Shunt",
+    "SimulationError",
+    "Solution",
+    "Step",
+    "Study",
+    "System",
+    "Transformer",
+    "TripGenerator",
+    "cases",
+    "dae",
+    "devices",
+    "modes",
+    "nadir",
+    "power_flow",
+    "rocof",
+    "settling_time",
+    "simulate",
+]

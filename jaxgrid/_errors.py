@@ -1,0 +1,68 @@
+"""Errors, and how a failure found inside a trace is raised or kept out of derivatives."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import equinox.internal as eqxi
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+Tree = TypeVar("Tree")
+
+
+class SimulationError(RuntimeError):
+    """The solver could not reach the end of a run."""
+
+
+def require_float64(task: str) -> None:
+    """Raise unless JAX computes in double precision."""
+    if jnp.result_type(float) != jnp.float64:
+        raise ValueError(
+            f"{task} needs double precision, but JAX is computing in float32. Call "
+            '`jax.config.update("jax_enable_x64", True)` at the start of your program.'
+        )
+
+
+def is_known(*trees: Any) -> bool:
+    """Return whether every value can be read on the host now, rather than being traced."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def raise_unless(
+    ok: Bool[Array, ""], evidence: Any, explain: Callable[[Any], Exception], result: Tree
+) -> Tree:
+    """Return `result`, or raise `explain(evidence)`: at once if possible, else at run time.
+
+    `ok` and `evidence` are those of one scenario. Under `vmap` the first that failed is raised.
+    """
+    evidence = jax.lax.stop_gradient(evidence)
+    if is_known(ok, evidence):
+        if not ok:
+            raise explain(jax.tree.map(np.asarray, evidence))
+        return result
+
+    def on_host(ok: Any, evidence: Any) -> np.ndarray:
+        ok = np.asarray(ok)
+        for member in np.argwhere(~ok)[:1]:
+            raise explain(jax.tree.map(lambda x, i=tuple(member): np.asarray(x)[i], evidence))
+        return ok
+
+    def call() -> Array:
+        flag = jax.ShapeDtypeStruct((), bool)
+        return jax.pure_callback(on_host, flag, ok, evidence, vmap_method="broadcast_all")
+
+    passed = jax.lax.cond(eqxi.unvmap_any(~ok), call, lambda: ok)
+    # The result has to depend on the call, or the compiler would drop it.
+    return jax.tree.map(lambda x: jnp.where(passed, x, jnp.zeros_like(x)), result)
+
+
+def constant_unless(ok: Bool[Array, ""], tree: Tree) -> Tree:
+    """Return `tree`. Where `ok` is false its derivatives are zero, even if they were NaN."""
+
+    def guard(x: Any) -> Any:
+        return jnp.where(ok, x, jax.lax.stop_gradient(x)) if eqx.is_inexact_array(x) else x
+
+    return jax.tree.map(guard, tree)

@@ -1,0 +1,1 @@
+"""Questions about a system other than its response in time."""

@@ -1,0 +1,110 @@
+"""What the solver needs to know about a differential-algebraic system."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, Self, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+Scalar: TypeAlias = Float[Array, ""]
+Vector: TypeAlias = Float[Array, " n"]
+Flag: TypeAlias = Bool[Array, ""]
+Mask: TypeAlias = Bool[Array, " n"]
+Count: TypeAlias = Int[Array, ""]
+
+
+class AbstractFactors(eqx.Module):
+    """A square matrix in a form that is cheap to solve with."""
+
+    @abc.abstractmethod
+    def solve(self, rhs: Vector) -> Vector: ...
+
+    @abc.abstractmethod
+    def transpose(self) -> Self: ...
+
+
+class DenseFactors(AbstractFactors):
+    """An explicit inverse: its callers iterate, and a product is cheaper than a substitution."""
+
+    inverse: Float[Array, "n n"]
+
+    def solve(self, rhs: Vector) -> Vector:
+        return self.inverse @ rhs
+
+    def transpose(self) -> Self:
+        return type(self)(self.inverse.T)
+
+
+class AbstractEquations(eqx.Module):
+    """`M y' = f(t, y)` of index 1, with `M` diagonal. A zero mass makes a row algebraic."""
+
+    mass: eqx.AbstractVar[Vector]
+
+    @abc.abstractmethod
+    def rhs(self, t: Scalar, y: Vector) -> Vector:
+        """Return `f(t, y)`."""
+
+    def factor(
+        self, t: Scalar, y: Vector, diagonal: Vector, rows: Mask, columns: Vector
+    ) -> AbstractFactors:
+        """Factor `diag(diagonal) - diag(rows) (df/dy) diag(columns)`."""
+        jacobian = jnp.where(rows[:, None], jax.jacfwd(self.rhs, 1)(t, y), 0)
+        return DenseFactors(jnp.linalg.inv(jnp.diag(diagonal) - jacobian * columns))
+
+    def active(self) -> Mask:
+        """Return which unknowns follow their equations. The others keep their values."""
+        return jnp.ones(self.mass.shape, bool)
+
+    def bounds(self, t: Scalar, y: Vector) -> tuple[Vector, Vector] | None:
+        """Return the lower and upper non-windup bounds of the differential unknowns."""
+        return None
+
+
+class AbstractDAE(eqx.Module):
+    """Equations that switch at the sorted times `breaks`."""
+
+    breaks: eqx.AbstractVar[Float[Array, " breaks"]]
+
+    @abc.abstractmethod
+    def equations(self, piece: Count) -> AbstractEquations:
+        """Return the equations in force once `piece` breaks have passed."""
+
+    def piece(self, t: Float[Array, "*times"]) -> Int[Array, "*times"]:
+        """Count the breaks before `t`. A break's own time belongs to the piece that it ends."""
+        return jnp.sum(self.breaks < t[..., None], axis=-1)
+
+
+class DAE(AbstractDAE):
+    """`diag(mass) y' = f(t, y, args, piece)`, solved with a dense Jacobian.
+
+    Attributes:
+        f: The right-hand side. `piece` counts the breaks that have passed.
+        mass: The diagonal of the mass matrix.
+        args: Any pytree; derivatives reach its arrays, but not values that `f` closes over.
+        breaks: Sorted times at which `f` may jump.
+        bounds: Lower and upper non-windup bounds on `y`, infinite where there is none.
+    """
+
+    f: Callable[[Scalar, Vector, Any, Count], Vector] = eqx.field(static=True)
+    mass: Vector
+    args: Any = None
+    breaks: Float[Array, " breaks"] = eqx.field(default_factory=lambda: jnp.zeros(0))
+    bounds: tuple[Vector, Vector] | None = None
+
+    def equations(self, piece: Count) -> AbstractEquations:
+        return _Piece(self.mass, self, piece)
+
+
+class _Piece(AbstractEquations):
+    mass: Vector
+    dae: DAE
+    piece: Count
+
+    def rhs(self, t: Scalar, y: Vector) -> Vector:
+        return self.dae.f(t, y, self.dae.args, self.piece)
+
+    def bounds(self, t: Scalar, y: Vector) -> tuple[Vector, Vector] | None:
+        return self.dae.bounds

@@ -1,0 +1,304 @@
+"""Derivatives of a finished solve, by the implicit function theorem on each stage.
+
+The accepted steps are taken again with their times as recorded, so no derivative passes through
+the step control or a Newton iterate. Forward mode carries a tangent along. Reverse mode goes back
+through the run one stretch at a time: it solves the stretch again from its checkpoint, keeps the
+stage slopes, and sweeps them backwards. Linear systems are solved by refinement with kept factors.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import equinox.internal as eqxi
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from ._blocks import take
+from ._newton import newton, rms, select
+from ._problem import AbstractDAE, AbstractFactors, Count, Flag, Mask, Scalar, Vector
+from ._solver import AbstractKvaerno, DAETerm
+from ._step import Cache, Step, first_stage
+from ._tableau import polynomial
+
+
+class Inputs(NamedTuple):
+    """Everything that a solve is differentiable in."""
+
+    dae: AbstractDAE
+    y0: Vector
+    ts: Float[Array, " times"]
+
+
+class _Taken(NamedTuple):
+    """What fixes a step besides its number: its start, its two switches and its slopes."""
+
+    y: Vector
+    restart: Flag
+    free: Mask
+    K: Float[Array, "stages n"]
+
+
+def _add(a: Any, b: Any) -> Any:
+    return jax.tree.map(jnp.add, a, b)
+
+
+def _sample(t0: Scalar, h: Scalar, curve: Float[Array, "5 saved"], t: Scalar) -> Array:
+    return polynomial(curve, (t - t0) / h)
+
+
+class Replay(eqx.Module):
+    """The record of a solve.
+
+    Attributes:
+        times: The start, then the end of each accepted step.
+        steps: How many steps to differentiate: none after a failure.
+        checkpoints: The state every `stride` steps.
+        saved: Positions of the sampled unknowns.
+    """
+
+    inputs: Inputs
+    rtol: Scalar
+    atol: Scalar
+    times: Float[Array, " max_steps+1"]
+    steps: Count
+    checkpoints: Float[Array, "checkpoints n"]
+    solver: AbstractKvaerno = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
+    saved: tuple[int, ...] = eqx.field(static=True)
+
+    def tangent(self, d_inputs: Inputs) -> Float[Array, "times saved"]:
+        """Return the tangent of the samples, as a linear map that JAX can transpose.
+
+        `custom_linear_solve` is JAX's one public way to pair a map with its transpose under
+        `vmap`. It wants a square map, hence the padding. It reads its first argument for second
+        derivatives only, and those are refused.
+        """
+        flat, unravel = ravel_pytree(d_inputs)
+        shape = (len(self.inputs.ts), len(self.saved))
+        n_in, n_out = len(flat), shape[0] * shape[1]
+
+        def pad(x: Array) -> Array:
+            return jnp.pad(x.ravel(), (0, max(n_in, n_out) - x.size))
+
+        padded = lax.custom_linear_solve(
+            lambda x: x,
+            pad(jnp.where(self.steps > 0, flat, 0)),
+            lambda _, x: pad(self._forward(unravel(x[:n_in]))),
+            lambda _, x: pad(ravel_pytree(self._reverse(x[:n_out].reshape(shape)))[0]),
+        )
+        return padded[:n_out].reshape(shape)
+
+    def _varied(self) -> Inputs:
+        return eqx.filter(self.inputs, eqx.is_inexact_array)
+
+    def _term(self) -> DAETerm:
+        return DAETerm(self.inputs.dae, self.rtol, self.atol)
+
+    def _step(self, n: Count, taken: _Taken, dae: AbstractDAE, ends: Array, y: Vector) -> Step:
+        """Return step `n` as a function of the DAE, the first and last time, and its start.
+
+        A step keeps its place between the two breaks around it, which gives the derivative in a
+        break's time.
+        """
+        dae = eqx.combine(dae, self.inputs.dae)
+        times = lax.dynamic_slice_in_dim(self.times, n, 2)
+        piece = dae.piece((times[0] + times[1]) / 2)
+        inner = jnp.where(dae.breaks < ends[0], ends[0], dae.breaks)
+        knots = jnp.concatenate([ends[:1], jnp.where(inner < ends[1], inner, ends[1]), ends[1:]])
+        a, b = knots[piece], knots[piece + 1]
+        a0, b0 = lax.stop_gradient((a, b))
+        place = jnp.where(b0 > a0, (times - a0) / jnp.where(b0 > a0, b0 - a0, 1), jnp.arange(2))
+        t0, t1 = times + (1 - place) * (a - a0) + place * (b - b0)
+        equations = dae.equations(piece)
+        return Step.begin(self.solver.tableau, equations, t0, t1, y, taken.restart, taken.free)
+
+    def _finish(self, step: Step, K: Array) -> tuple[Vector, Vector, tuple[Scalar, Scalar, Array]]:
+        """Return the next state and first slope, and the arguments of `_sample`."""
+        curve = take(step.curve(K).T, np.asarray(self.saved, int)).T
+        return step.end(K), K[-1], (step.t0, step.h, curve)
+
+    def _retake(
+        self, n: Count, y: Vector, carried: Any, wanted: Flag
+    ) -> tuple[_Taken, Vector, Any]:
+        t0, t1 = lax.dynamic_slice_in_dim(self.times, n, 2)
+        solved, carried = self.solver.advance(self._term(), t0, t1, y, carried, wanted)
+        y1 = solved.step.end(solved.K)
+        taken = _Taken(y, solved.step.restart, solved.step.free, solved.K)
+        return taken, jnp.where(wanted, y1, y), carried
+
+    def _refine(
+        self,
+        residual: Callable[[Vector], Vector],
+        factor: Callable[[], AbstractFactors],
+        guess: Vector,
+        cache: Cache,
+        stale: Flag,
+        wanted: Flag,
+    ) -> tuple[Vector, Cache]:
+        """Solve a stage's linear system to a relative error that follows the tolerance."""
+        tolerance = 0.1 * jnp.sqrt(jnp.maximum(self.rtol, 1e-14))
+        root = newton(
+            lambda x: (residual(x), x),
+            lambda _: factor(),
+            lambda correction, x: rms(correction) / (tolerance * rms(x) + 1e-300),
+            guess,
+            cache.kept,
+            stale=stale,
+            wanted=wanted,
+            renewals=1,
+        )
+        return root.value, cache._replace(kept=root.kept)
+
+    def _over_samples(self, n: Count, wanted: Flag, body: Callable[..., Any], state: Any) -> Any:
+        """Fold `body(j, due, state)` over the samples that step `n` produced."""
+        ts = self.inputs.ts
+        first = jnp.where(n == 0, 0, jnp.sum(ts <= self.times[n]))
+        count = jnp.where(wanted, jnp.sum(ts <= self.times[n + 1]) - first, 0)
+
+        def visit(i: Count, state: Any) -> Any:
+            return body(jnp.minimum(first + i, len(ts) - 1), i < count, state)
+
+        return lax.fori_loop(0, eqxi.unvmap_max(count), visit, state)
+
+    @eqx.filter_jit
+    def _forward(self, d_inputs: Inputs) -> Float[Array, "times saved"]:
+        varied, (_, y0, ts) = self._varied(), self.inputs
+        ends = np.array([0, len(ts) - 1])
+
+        def advance(n: Count, state: Any) -> Any:
+            y, carried, d_y, d_slope, d_samples = state
+            wanted = n < self.steps
+            taken, y1, carried = self._retake(n, y, carried, wanted)
+            step, d_step = eqx.filter_jvp(
+                lambda *x: self._step(n, taken, *x),
+                (varied.dae, ts[ends], y),
+                (d_inputs.dae, d_inputs.ts[ends], d_y),
+            )
+
+            def solve(i: Count, state: Any) -> Any:
+                d_K, cache = state
+                needed = wanted & (step.restart | (i > 0))
+                cache, stale = cache.prepare(step, i, needed)
+                stage, d_stage = eqx.filter_jvp(
+                    lambda s, K: s.stage(i, K), (step, taken.K), (d_step, d_K)
+                )
+
+                def residual(d_k: Vector) -> Vector:
+                    primals = (stage, taken.K[i])
+                    return eqx.filter_jvp(lambda s, k: s.evaluate(k)[0], primals, (d_stage, d_k))[1]
+
+                guess, factor = step.predict(i, d_K), lambda: stage.factor(taken.K[i])
+                d_k, cache = self._refine(residual, factor, guess, cache, stale, needed)
+                return d_K.at[i].set(jnp.where(needed, d_k, d_K[i])), cache
+
+            d_K = jnp.zeros_like(taken.K).at[0].set(d_slope)
+            first = first_stage(step, wanted)
+            d_K, cache = lax.fori_loop(first, len(d_K), solve, (d_K, carried.cache))
+            (_, _, curve), (d_y, d_slope, d_curve) = eqx.filter_jvp(
+                self._finish, (step, taken.K), (d_step, d_K)
+            )
+
+            def sample(j: Count, due: Flag, d_samples: Array) -> Array:
+                _, row = jax.jvp(_sample, (*curve, ts[j]), (*d_curve, d_inputs.ts[j]))
+                return d_samples.at[j].set(jnp.where(due, row, d_samples[j]))
+
+            d_samples = self._over_samples(n, wanted, sample, d_samples)
+            return y1, carried._replace(cache=cache), d_y, d_slope, d_samples
+
+        blank = self.solver.blank(self._term(), ts[0], y0)
+        state = (y0, blank, d_inputs.y0, jnp.zeros_like(y0), jnp.zeros((len(ts), len(self.saved))))
+        return lax.fori_loop(0, eqxi.unvmap_max(self.steps), advance, state)[-1]
+
+    @eqx.filter_jit
+    def _reverse(self, g_samples: Float[Array, "times saved"]) -> Inputs:
+        _, y0, ts = self.inputs
+        blank = self.solver.blank(self._term(), ts[0], y0)
+        longest = eqxi.unvmap_max(self.steps)
+        stretches = -(-longest // self.stride)
+
+        def stretch(back: Count, state: Any) -> Any:
+            record, adjoint = state
+            index = stretches - 1 - back
+            start = index * self.stride
+            length = jnp.minimum(self.stride, longest - start)
+
+            def retake(i: Count, state: Any) -> Any:
+                y, carried, record = state
+                taken, y, carried = self._retake(start + i, y, carried, start + i < self.steps)
+                return y, carried, jax.tree.map(lambda r, x: r.at[i].set(x), record, taken)
+
+            def sweep(back: Count, adjoint: Any) -> Any:
+                i = length - 1 - back
+                taken = jax.tree.map(lambda r: r[i], record)
+                return self._reverse_step(start + i, taken, g_samples, *adjoint)
+
+            y = jnp.where(start < self.steps, self.checkpoints[index], y0)
+            record = lax.fori_loop(0, length, retake, (y, blank, record))[-1]
+            return record, lax.fori_loop(0, length, sweep, adjoint)
+
+        K = jnp.zeros((self.solver.tableau.stages, len(y0)))
+        one = _Taken(y0, jnp.array(True), blank.cache.free, K)
+        record = jax.tree.map(lambda x: jnp.zeros((self.stride, *x.shape), x.dtype), one)
+        adjoint = (jax.tree.map(jnp.zeros_like, self._varied()), jnp.zeros_like(y0), blank.cache)
+        return lax.fori_loop(0, stretches, stretch, (record, adjoint))[1][0]
+
+    def _reverse_step(
+        self, n: Count, taken: _Taken, g_samples: Array, g: Inputs, g_slope: Vector, cache: Cache
+    ) -> tuple[Inputs, Vector, Cache]:
+        """Pull cotangents back through step `n`; `g.y0` is that of the running state."""
+        wanted, ts, K = n < self.steps, self.inputs.ts, taken.K
+        ends = np.array([0, len(ts) - 1])
+        step, pull_step = eqx.filter_vjp(
+            lambda *x: self._step(n, taken, *x), self._varied().dae, ts[ends], taken.y
+        )
+        (_, _, curve), pull_finish = eqx.filter_vjp(self._finish, step, K)
+
+        def sample(j: Count, due: Flag, state: Any) -> Any:
+            row = jnp.where(due, g_samples[j], 0)
+            *g_curve, g_t = jax.vjp(_sample, *curve, ts[j])[1](row)
+            return _add(state[0], tuple(g_curve)), state[1].at[j].add(g_t)
+
+        zeros = jax.tree.map(jnp.zeros_like, curve)
+        g_curve, g_ts = self._over_samples(n, wanted, sample, (zeros, g.ts))
+        g_step, g_K = pull_finish((g.y0, g_slope, g_curve))
+
+        def solve(back: Count, state: Any) -> Any:
+            multipliers, g_K, cache = state
+            i = len(K) - 1 - back
+            needed = wanted & (step.restart | (i > 0))
+            cache, stale = cache.prepare(step, i, needed)
+            stage = step.stage(i, K)
+            point = stage.base + stage.scale * K[i]
+            _, pull_rhs = jax.vjp(lambda y: stage.equations.rhs(stage.t, y), point)
+
+            def pull(x: Vector) -> Vector:
+                return pull_rhs(jnp.where(stage.free, x, 0))[0]
+
+            x, cache = self._refine(
+                lambda x: stage.mass() * x - stage.scale * pull(x) - g_K[i],
+                lambda: stage.factor(K[i]).transpose(),
+                jnp.zeros_like(g_slope),
+                cache,
+                stale,
+                needed,
+            )
+            (earlier,) = jax.vjp(lambda K: step.stage(i, K).base, K)[1](pull(x))
+            return multipliers.at[i].set(x), g_K + earlier, cache
+
+        count = len(K) - first_stage(step, wanted)
+        multipliers, g_K, cache = lax.fori_loop(0, count, solve, (jnp.zeros_like(K), g_K, cache))
+
+        def residuals(step: Step) -> Array:
+            return jax.vmap(lambda i, k: step.stage(i, K).evaluate(k)[0])(jnp.arange(len(K)), K)
+
+        (g_stages,) = eqx.filter_vjp(residuals, step)[1](-multipliers)
+        g_dae, g_ends, g_y = pull_step(_add(g_step, g_stages))
+        new = Inputs(_add(g.dae, g_dae), g_y, g_ts.at[ends].add(g_ends))
+        # A restart makes its own first slope, and has factors of another piece's equations.
+        new_slope = jnp.where(step.restart, 0, g_K[0])
+        return *select(wanted, (new, new_slope), (g, g_slope)), cache

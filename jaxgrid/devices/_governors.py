@@ -1,0 +1,122 @@
+"""Governors, which give a shaft's `mechanical_torque`. Per unit, and seconds; `R` is the droop."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from ._controls import LeadLag
+from ._model import (
+    AbstractModel,
+    Limit,
+    Named,
+    Signals,
+    Start,
+    limit,
+    non_negative,
+    positive,
+    set_point,
+)
+from ._phasor import Scalar
+
+
+class TurbineState(NamedTuple):
+    g1: Scalar
+    g2: Scalar
+    g3: Scalar
+
+
+class GovernorTypeI(AbstractModel[TurbineState]):
+    r"""A clipped power order through a governor lag, a servo and a reheater.
+
+    $$t_m = \frac{1}{1 + s T_s} \frac{1 + s T_3}{1 + s T_c} \frac{1 + s T_4}{1 + s T_5}
+    \mathrm{clip}(p_{ref} + (1 - \omega) / R, p_{min}, p_{max}).$$
+    """
+
+    R: Scalar = positive()
+    Ts: Scalar = non_negative()
+    Tc: Scalar = non_negative()
+    T3: Scalar = non_negative()
+    T4: Scalar = non_negative()
+    T5: Scalar = non_negative()
+    p_min: Scalar = limit(default=-math.inf)
+    p_max: Scalar = limit(default=math.inf)
+    p_ref: Scalar = set_point()
+
+    def _stages(self) -> tuple[LeadLag, LeadLag]:
+        return LeadLag(self.T3, self.Tc), LeadLag(self.T4, self.T5)
+
+    def initialize(self, s: Signals) -> Start[TurbineState]:
+        servo, reheater = self._stages()
+        tm = s.mechanical_torque
+        x = TurbineState(tm, servo.steady(tm), reheater.steady(tm))
+        return Start(x, {"p_ref": tm - (1 - s.speed) / self.R})
+
+    def outputs(self, x: TurbineState, s: Signals) -> Named:
+        servo, reheater = self._stages()
+        return {"mechanical_torque": reheater.output(x.g3, servo.output(x.g2, x.g1))}
+
+    def dynamics(self, x: TurbineState, s: Signals) -> TurbineState:
+        servo, reheater = self._stages()
+        order = jnp.clip(self.p_ref + (1 - s.speed) / self.R, self.p_min, self.p_max)
+        return TurbineState(
+            order - x.g1, servo.rate(x.g2, x.g1), reheater.rate(x.g3, servo.output(x.g2, x.g1))
+        )
+
+    def mass(self) -> Mapping[str, Scalar]:
+        return {"g1": self.Ts, "g2": self.Tc, "g3": self.T5}
+
+    def limits(self, x: TurbineState, s: Signals) -> tuple[Limit, ...]:
+        return (Limit("a torque", x.g1, "p_min", "p_max"),)
+
+
+class LeadLagState(NamedTuple):
+    g: Scalar
+
+
+class GovernorTypeII(AbstractModel[LeadLagState]):
+    r"""A droop through one lead-lag, with the torque clipped.
+
+    $$t_m = \mathrm{clip}(p_{ref} + \frac{1 + s T_1}{1 + s T_2} \frac{1 - \omega}{R},
+    p_{min}, p_{max}).$$
+    """
+
+    R: Scalar = positive()
+    T1: Scalar = non_negative()
+    T2: Scalar = non_negative()
+    p_min: Scalar = limit(default=-math.inf)
+    p_max: Scalar = limit(default=math.inf)
+    p_ref: Scalar = set_point()
+
+    def _order(self, x: LeadLagState, s: Signals) -> Scalar:
+        return self.p_ref + LeadLag(self.T1, self.T2).output(x.g, (1 - s.speed) / self.R)
+
+    def initialize(self, s: Signals) -> Start[LeadLagState]:
+        droop = (1 - s.speed) / self.R
+        x = LeadLagState(LeadLag(self.T1, self.T2).steady(droop))
+        return Start(x, {"p_ref": s.mechanical_torque - droop})
+
+    def outputs(self, x: LeadLagState, s: Signals) -> Named:
+        return {"mechanical_torque": jnp.clip(self._order(x, s), self.p_min, self.p_max)}
+
+    def dynamics(self, x: LeadLagState, s: Signals) -> LeadLagState:
+        return LeadLagState(LeadLag(self.T1, self.T2).rate(x.g, (1 - s.speed) / self.R))
+
+    def mass(self) -> Mapping[str, Scalar]:
+        return {"g": self.T2}
+
+    def limits(self, x: LeadLagState, s: Signals) -> tuple[Limit, ...]:
+        return (Limit("a torque", self._order(x, s), "p_min", "p_max"),)
+
+
+class FixedTorque(AbstractModel[None]):
+    """No governor: the torque stays at `p_ref`."""
+
+    p_ref: Scalar = set_point()
+
+    def initialize(self, s: Signals) -> Start[None]:
+        return Start(None, {"p_ref": s.mechanical_torque})
+
+    def outputs(self, x: None, s: Signals) -> Named:
+        return {"mechanical_torque": self.p_ref}

@@ -1,0 +1,152 @@
+"""The contract between a model of one unit, or of one part of it, and the grid."""
+
+import abc
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+
+import equinox as eqx
+
+from ._phasor import Phasor, Scalar
+
+State = TypeVar("State")
+Named: TypeAlias = Mapping[str, Phasor | Scalar]
+Role: TypeAlias = Literal["machine", "forming", "source"] | None
+
+
+def positive(**kwargs: Any) -> Any:
+    """Declare a parameter that must be above zero."""
+    return eqx.field(metadata={"kind": "positive"}, **kwargs)
+
+
+def non_negative(**kwargs: Any) -> Any:
+    """Declare a parameter that may be zero but not less, such as a time constant."""
+    return eqx.field(metadata={"kind": "non_negative"}, **kwargs)
+
+
+def limit(**kwargs: Any) -> Any:
+    """Declare a limit, which may be infinite."""
+    return eqx.field(metadata={"kind": "limit"}, **kwargs)
+
+
+def steppable(**kwargs: Any) -> Any:
+    """Declare a parameter that an event may change during a run."""
+    return eqx.field(metadata={"kind": "steppable"}, **kwargs)
+
+
+def set_point() -> Any:
+    """Declare a value that `initialize` finds, and that an event may change."""
+    return eqx.field(metadata={"kind": "set_point"}, default=0.0, kw_only=True)
+
+
+class MissingSignalError(AttributeError):
+    """A model read a signal that nothing gives."""
+
+
+class Signals:
+    """What a model sees, by attribute. The outputs of the unit's parts join those below.
+
+    Attributes:
+        voltage: The bus voltage, pu, in the network frame.
+        remote_voltage: That of the second bus, for a branch or a unit with a `remote_bus`.
+        frame_speed: The speed of the network frame, pu. In `initialize`, the steady speed.
+        base_speed: The nominal angular frequency, rad/s.
+        injection: The current into the bus, pu of the unit's rating. `initialize` is given it.
+    """
+
+    voltage: Phasor
+    remote_voltage: Phasor
+    frame_speed: Scalar
+    base_speed: float
+    injection: Phasor
+
+    def __init__(self, **signals: Any) -> None:
+        self._signals = signals
+        self._read: set[str] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._signals:
+            raise MissingSignalError(name)
+        self._read.add(name)
+        return self._signals[name]
+
+
+class Start(NamedTuple, Generic[State]):
+    """A steady state.
+
+    Attributes:
+        state: The model's state.
+        set_points: A value for each field declared with `set_point`.
+        signals: What the parts that start later need to know, or have to supply.
+    """
+
+    state: State
+    set_points: Named = MappingProxyType({})
+    signals: Named = MappingProxyType({})
+
+
+class Limit(eqx.Module):
+    """A signal that must start between two of the model's parameters, given by name."""
+
+    quantity: str = eqx.field(static=True)
+    value: Scalar
+    lower: str = eqx.field(static=True)
+    upper: str = eqx.field(static=True)
+
+
+class AbstractModel(eqx.Module, Generic[State]):
+    """`mass * dx/dt = dynamics(x, s)` for one unit, or for one part of one.
+
+    The fields are the parameters. The state is a `NamedTuple` of scalars, arrays and phasors, or
+    `None`. A model that gives the output `injection` is a whole device.
+
+    Attributes:
+        rotating: The states measured in the network frame: its angles and its phasors.
+        internal: The outputs that only connect parts, and are left out of results.
+        role: How the unit sets the network frame. A `"machine"` has the parameter `H` and the
+            outputs `speed` and `rotor_angle`; a `"forming"` inverter has the output `frequency`;
+            a `"source"` holds the frame at nominal speed.
+    """
+
+    rotating: ClassVar[tuple[str, ...]] = ()
+    internal: ClassVar[tuple[str, ...]] = ()
+    role: ClassVar[Role] = None
+
+    @abc.abstractmethod
+    def initialize(self, s: Signals) -> Start[State]:
+        """Return the state and the set-points that hold the signals steady."""
+
+    @abc.abstractmethod
+    def outputs(self, x: State, s: Signals) -> Named:
+        """Return named signals. `s` holds the outputs of the parts before this one."""
+
+    def dynamics(self, x: State, s: Signals) -> State:
+        """Return each state's mass times its derivative. `s` holds the outputs of all parts."""
+        if x is not None:
+            raise NotImplementedError(f"{type(self).__name__} has a state, so it needs `dynamics`.")
+        return x
+
+    def mass(self) -> Mapping[str, Scalar]:
+        """Return the masses that are not 1. A mass of zero makes the state algebraic."""
+        return {}
+
+    def bounds(self, x: State, s: Signals) -> Mapping[str, tuple[Scalar, Scalar]]:
+        """Return the non-windup bounds of states, for the solver to enforce."""
+        return {}
+
+    def limits(self, x: State, s: Signals) -> tuple[Limit, ...]:
+        """Return the limited signals, which are checked at the start of a run."""
+        return ()
+
+
+class AbstractAssembly(eqx.Module):
+    """A device whose fields are its parts, in the order in which their outputs are evaluated.
+
+    Attributes:
+        start_order: The same fields in the order in which they are initialised.
+    """
+
+    start_order: eqx.AbstractClassVar[tuple[str, ...]]
+
+
+Device: TypeAlias = AbstractModel[Any] | AbstractAssembly

@@ -1,0 +1,1 @@
+"""Cases, the power flow, systems, events and `simulate`. Users reach them through `jaxgrid`."""

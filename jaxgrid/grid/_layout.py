@@ -1,0 +1,162 @@
+"""Where a system keeps each value and each unknown. Built once for a blueprint, on the host.
+
+Values are `[fixed, live]`; only live ones change during a run. Unknowns are the units' states,
+the angle of the network frame, and then the shared ones: the real and the imaginary parts of the
+bus voltages, and the frame's speed less 1.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from ..dae import BlockStructure, Element
+from ._banks import Bank, is_phasor, make_banks
+from ._blueprint import Blueprint, Part, leaf_name
+from ._packing import Packing
+
+Positions = Int[np.ndarray, "..."]
+
+GENERATOR_INPUTS = {"p": "free", "q": "free", "v_set": "positive", "rating": "positive"}
+
+
+class Slot(NamedTuple):
+    """A parameter's positions among the values, and how it was declared."""
+
+    index: Positions
+    kind: str
+
+
+def scalar_names(tree: Any) -> Iterator[tuple[str, int, tuple[int, ...]]]:
+    """Yield the name of each real number in a tree of shapes, its leaf, and its index there."""
+    leaf = 0
+    for path, node in jax.tree.flatten_with_path(tree, is_leaf=is_phasor)[0]:
+        parts = {"_real": node.real, "_imag": node.imag} if is_phasor(node) else {"": node}
+        for suffix, part in parts.items():
+            for index in np.ndindex(part.shape):
+                yield leaf_name(path) + "".join(f"_{i}" for i in index) + suffix, leaf, index
+            leaf += 1
+
+
+class Layout:
+    """The index tables of a blueprint.
+
+    Attributes:
+        units: The blueprint's, with like ones side by side and generators first.
+        position: Each unit's place in `units`, in the blueprint's order.
+        parameters: The slot of each path.
+        unknown_names: The path of each unknown.
+        owner: The unit of each state.
+        remotes: The units that have a second bus.
+    """
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint, self.topology = blueprint, blueprint.topology
+        self.base_speed = 2 * math.pi * blueprint.frequency
+        first_seen: dict[tuple[Part, ...], int] = {}
+        for unit in blueprint.units:
+            first_seen.setdefault(unit.parts, len(first_seen))
+        self.units = units = sorted(
+            blueprint.units,
+            key=lambda u: (u.kind != "generator", [p.slot for p in u.parts], first_seen[u.parts]),
+        )
+        place = {unit.name: i for i, unit in enumerate(units)}
+        self.position = {unit.name: place[unit.name] for unit in blueprint.units}
+        self.n_buses, self.n_generators = len(self.topology.buses), len(self.topology.generators)
+        self.bus = np.array([unit.bus for unit in units])
+        self.remotes = np.array([i for i, u in enumerate(units) if u.remote is not None], int)
+        self.remote_bus = np.array([units[i].remote for i in self.remotes], int)
+
+        self.fixed, self.live, self.local = Packing(), Packing(), Packing()
+        self.input_fields = {name: self.fixed.add(self.n_generators) for name in GENERATOR_INPUTS}
+        self.guess = self.fixed.indices[self.fixed.add(2, self.n_buses)]
+        self.online_field = self.live.add(len(units))
+        self.banks = make_banks(units, self.base_speed, self.fixed, self.live, self.local)
+        self.n_states = self.frame_angle = self.local.size
+        self.local.add(1)
+        self.n_values = self.fixed.size + self.live.size
+        self.parameters = self._name_parameters()
+        self.unknown_names, self.owner = self._name_unknowns()
+        self.ports = Packing()
+        self.structure = self._connect()
+
+    def with_role(self, role: str) -> list[Bank]:
+        return [bank for bank in self.banks if bank.part.skeleton.role == role]
+
+    def slots(self, bank: Bank, name: str) -> Positions:
+        """Return the positions among the values of one of a bank's parameters."""
+        for parameter, field in zip(bank.part.parameters, bank.fields, strict=True):
+            if parameter.name == name:
+                if parameter.live:
+                    return self.fixed.size + self.live.indices[field]
+                return self.fixed.indices[field]
+        raise KeyError(name)
+
+    def _name_parameters(self) -> dict[str, Slot]:
+        by_unit: list[dict[str, Slot]] = [{} for _ in self.units]
+        for (name, _), regulating in zip(
+            self.topology.generators, self.topology.regulating, strict=True
+        ):
+            i = self.position[name]
+            for key, kind in GENERATOR_INPUTS.items():
+                if key != ("q" if regulating else "v_set"):
+                    index = self.fixed.indices[self.input_fields[key]][i]
+                    by_unit[i][f"{name}.{key}"] = Slot(index, kind)
+        for bank in self.banks:
+            for parameter in bank.part.parameters:
+                for i, index in zip(bank.units, self.slots(bank, parameter.name), strict=True):
+                    path = bank.part.path(self.units[i].name, parameter.name)
+                    if path in by_unit[i]:
+                        raise ValueError(
+                            f"{path!r} would name both a power-flow input and a parameter of "
+                            f"{type(bank.part.skeleton).__name__}. Rename the parameter."
+                        )
+                    by_unit[i][path] = Slot(index, parameter.kind)
+        return {path: slot for i in self.position.values() for path, slot in by_unit[i].items()}
+
+    def _name_unknowns(self) -> tuple[list[str], Positions]:
+        names, owner = [""] * self.n_states, np.zeros(self.n_states, int)
+        for bank in self.banks:
+            for name, leaf, index in scalar_names(bank.state):
+                places = self.local.indices[bank.state_fields[leaf]][:, *index]
+                owner[places] = bank.units
+                for i, place in zip(bank.units, places, strict=True):
+                    names[place] = bank.part.path(self.units[i].name, name)
+        voltages = [
+            f"{bus}.voltage_{part}" for part in ("real", "imag") for bus in self.topology.buses
+        ]
+        return [*names, "frame.angle", *voltages, "frame.speed"], owner
+
+    def _connect(self) -> BlockStructure:
+        """Give each unit ports to its bus, the frame speed and any second bus; the frame, one."""
+        n, speed = self.n_buses, 2 * self.n_buses
+        everyone = np.arange(len(self.units))
+        groups = [
+            (everyone, self.bus),
+            (everyone, n + self.bus),
+            (everyone, np.full(len(everyone), speed)),
+            (self.remotes, self.remote_bus),
+            (self.remotes, n + self.remote_bus),
+            (np.array([len(everyone)]), np.array([speed])),
+        ]
+        local: list[list[int]] = [[] for _ in everyone] + [[self.frame_angle]]
+        ports: list[list[int]] = [[] for _ in local]
+        for state, unit in enumerate(self.owner):
+            local[unit].append(state)
+        for units, _ in groups:
+            for unit, port in zip(
+                units, self.ports.indices[self.ports.add(len(units))], strict=True
+            ):
+                ports[unit].append(port)
+        targets = np.concatenate([targets for _, targets in groups]).tolist()
+        return BlockStructure(list(map(Element, local, ports)), targets, speed + 1)
+
+
+@lru_cache(maxsize=64)
+def layout_of(blueprint: Blueprint) -> Layout:
+    """Return one `Layout` for equal blueprints: JAX's caches tell layouts apart by identity."""
+    return Layout(blueprint)

@@ -1,0 +1,193 @@
+"""Run a system through its events."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from .._errors import SimulationError, constant_unless, is_known, raise_unless, require_float64
+from .._names import Patterns, as_patterns
+from .._solution import Solution, check_times
+from ..dae import AbstractKvaerno, Kvaerno5, Report, integrate
+from ._events import AbstractEvent, Changes, resolve, schedule
+from ._layout import Layout
+from ._outputs import Selection, choose
+from ._start import Diagnosis, SteadyState, steady_state
+from ._system import System
+
+
+class _Outcome(NamedTuple):
+    """What is needed to say why a run failed."""
+
+    start: Diagnosis
+    sound: Bool[Array, " events"]
+    report: Report
+
+    def explain(self, layout: Layout) -> Exception:
+        if not self.start.ok:
+            return self.start.explain(layout)
+        if not self.sound.all():
+            return ValueError(
+                f"events[{np.argmin(self.sound)}] is due before the run starts, has no finite "
+                "size, or has an index that is no generator's."
+            )
+        report = self.report
+        path = layout.unknown_names[report.worst]
+        unit = path.partition(".")[0]
+        if report.exhausted:
+            cause = f"it used all {report.steps + report.rejected} steps"
+            advice = (
+                "If the system is stable (see `jg.modes`), raise `max_steps` or the tolerances."
+            )
+        else:
+            cause = "no step was short enough to succeed"
+            advice = (
+                "The equations may have no solution there: check that unit's values, and that "
+                "every bus keeps a load, a machine, a static branch or some line charging."
+            )
+        return SimulationError(
+            f"The simulation stopped at t = {report.t:.6g} s because {cause}. The largest residual "
+            f"is in {unit!r}, at {path}. {advice} With `throw=False` a batch runs on."
+        )
+
+
+def simulate(
+    system: System,
+    ts: ArrayLike | Sequence[float],
+    events: Sequence[AbstractEvent] = (),
+    *,
+    outputs: Patterns = "*",
+    frame: str | None = None,
+    start: ArrayLike | None = None,
+    rtol: ArrayLike = 1e-6,
+    atol: ArrayLike = 1e-6,
+    solver: AbstractKvaerno | None = None,
+    max_step: ArrayLike = math.inf,
+    max_steps: int = 20_000,
+    throw: bool = True,
+) -> Solution:
+    """Simulate from the steady state at `ts[0]`. It works under `jit`, `vmap`, `grad` and `jvp`.
+
+    The power flow and the set-points are found anew inside the call, so a derivative includes the
+    shift of the operating point.
+
+    Args:
+        system: From `Case.build`.
+        ts: The times to sample, s. A sample at an event's time is from before it.
+        events: Any number, in any order.
+        outputs: Names or patterns of the outputs to keep.
+        frame: A synchronous machine with whose rotor the reported angles and phasors turn. By
+            default they are in the frame that turns at nominal frequency.
+        start: When the run starts, s, if that is before the first sample.
+        rtol: Relative tolerance of a step.
+        atol: Absolute tolerance of a step.
+        solver: `jaxgrid.dae.Kvaerno5()` by default; or `Kvaerno3()` or `Kvaerno4()`.
+        max_step: The longest step, s.
+        max_steps: The run fails after this many steps.
+        throw: If false, a run that fails has `ok` false, holds its last finite state and has
+            derivatives of zero, so that the rest of a batch is unharmed.
+
+    Raises:
+        ValueError: For bad input, or a system that has no steady state.
+        SimulationError: If the solver fails. Under `jit` or `vmap`, JAX wraps the message of a
+            failure at run time in its own `JaxRuntimeError`.
+    """
+    require_float64("A simulation")
+    if not isinstance(system, System):
+        raise ValueError(
+            f"`simulate` takes a System, not a {type(system).__name__}. Call `case.build()`."
+        )
+    if solver is not None and not isinstance(solver, AbstractKvaerno):
+        raise ValueError(
+            f"{type(solver).__module__}.{type(solver).__name__} has no mass matrix, so it cannot "
+            "solve a grid. Use `jaxgrid.dae.Kvaerno3()`, `Kvaerno4()` or `Kvaerno5()`."
+        )
+    _check_settings(rtol=rtol, atol=atol, max_step=max_step, max_steps=max_steps)
+    layout, times = system._layout, check_times(ts)
+    events = [events] if isinstance(events, AbstractEvent) else events
+    first = np.asarray(ts)[0] if is_known(ts) else times[0]
+    start = first if start is None else start
+    if is_known(start, first) and not -math.inf < np.asarray(start) <= first:
+        raise ValueError(f"The run starts at {start} s, so `ts` cannot start at {first} s.")
+    changes = resolve(layout, events, start)
+    selection = choose(layout, as_patterns(outputs), frame)
+
+    steady, diagnosis = steady_state(layout, system._values)
+    if throw and is_known(diagnosis) and not diagnosis.ok:
+        raise jax.tree.map(np.asarray, diagnosis).explain(layout)
+    settings = tuple(jnp.asarray(x, float) for x in (start, rtol, atol, max_step))
+    plan = (selection, solver or Kvaerno5(), int(max_steps))
+    solution, outcome = _run(*plan, steady, diagnosis, changes, times, settings)
+    if throw:
+        return raise_unless(solution.ok, outcome, lambda o: o.explain(layout), solution)
+    return solution
+
+
+def _check_settings(**settings: Any) -> None:
+    for name, value in settings.items():
+        if np.ndim(value) or (
+            is_known(value) and not (value > 0 or (name == "rtol" and value == 0))
+        ):
+            raise ValueError(f"`{name}` is {value}, but must be one positive number.")
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _run(
+    selection: Selection,
+    solver: AbstractKvaerno,
+    max_steps: int,
+    steady: SteadyState,
+    diagnosis: Diagnosis,
+    changes: Changes,
+    ts: Float[Array, " times"],
+    settings: tuple[Array, ...],
+) -> tuple[Solution, _Outcome]:
+    layout = selection.layout
+    start, rtol, atol, max_step = settings
+    span = jnp.concatenate([start[None], ts])
+    dae, sound = schedule(layout, steady.values, changes, span)
+    started = diagnosis.ok & sound.all()
+    reached = jnp.where(started, span, start)  # A run that cannot start takes no step.
+    samples, report = integrate(
+        dae,
+        steady.y,
+        reached,
+        solver=solver,
+        rtol=rtol,
+        atol=atol,
+        max_step=max_step,
+        max_steps=max_steps,
+        saved=selection.saved,
+    )
+    ok = started & report.ok
+    held = jnp.minimum(jax.lax.stop_gradient(ts), report.t)
+    samples, dae, steady = constant_unless(ok, (samples[1:], dae, steady))
+    table = selection.table(samples, held, dae, steady)
+    table = jax.tree.map(
+        lambda x: jnp.where(ok, x, jax.lax.stop_gradient(jnp.nan_to_num(x, posinf=0, neginf=0))),
+        table,
+    )
+
+    banks = layout.with_role("machine")
+    in_banks = {int(i) for bank in banks for i in bank.units}
+    machines = {name: i for name, i in layout.position.items() if i in in_banks}
+    online = dae.live_after(dae.piece(held[-1]))[layout.live.indices[layout.online_field]]
+    solution = Solution(
+        ts,
+        table,
+        ok=ok,
+        frequency=layout.blueprint.frequency,
+        event_times=changes.at,
+        machines=[f"{name}.speed" for name in machines],
+        online=online[np.array(list(machines.values()), int)] > 0.5,
+        step_times=report.step_times,
+        stats={
+            k: getattr(report, k) for k in ("steps", "rejected", "factorisations", "iterations")
+        },
+    )
+    return solution, _Outcome(diagnosis, sound, report._replace(step_times=None))

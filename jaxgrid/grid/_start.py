@@ -1,0 +1,204 @@
+"""The steady state that a run starts from, and the reasons why there may be none."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from .._errors import constant_unless
+from ..dae import take, zero_tangent
+from ..devices._phasor import Phasor
+from ._equations import GridEquations, at_buses, grid_equations, unit_scale
+from ._layout import Layout
+from ._power_flow import Network, Verdict, solve_power_flow
+
+_AT_REST = 1e-6  # The largest right-hand side that still counts as a steady state.
+_SLACK = 1e-9  # How far past a limit a unit may start, to allow for rounding.
+_RULES = {"positive": "positive", "non_negative": "zero or more", "limit": "a number"}
+
+
+class Finding(NamedTuple):
+    """The first entry that fails a check, its value, and the value that it should not pass."""
+
+    failed: Bool[Array, ""]
+    index: Int[Array, ""]
+    value: Float[Array, ""]
+    bound: Float[Array, ""]
+
+    @staticmethod
+    def first(failed: Array, value: Array, bound: Any = 0.0) -> "Finding":
+        index = jnp.argmax(failed)
+        return Finding(
+            failed.any(), index, value[index], jnp.broadcast_to(bound, value.shape)[index]
+        )
+
+
+class Diagnosis(NamedTuple):
+    """The checks on a start, in the order in which one failure may cause the next."""
+
+    parameter: Finding
+    power_flow: Verdict
+    limit: Finding
+    bound: Finding
+    rest: Finding
+
+    @property
+    def ok(self) -> Bool[Array, ""]:
+        failed = self.parameter.failed | self.limit.failed | self.bound.failed | self.rest.failed
+        return self.power_flow.converged & self.power_flow.agreed & ~failed
+
+    def explain(self, layout: Layout) -> ValueError:
+        if self.parameter.failed:
+            path, slot = next(
+                item
+                for item in layout.parameters.items()
+                if np.any(item[1].index == self.parameter.index)
+            )
+            rule = _RULES.get(slot.kind, "a number") + (
+                "" if slot.kind == "limit" else " and finite"
+            )
+            return ValueError(f"{path} is {self.parameter.value:g}, but must be {rule}.")
+        if not (self.power_flow.converged and self.power_flow.agreed):
+            return self.power_flow.explain(layout.topology)
+        finding = next(f for f in (self.limit, self.bound, self.rest) if f.failed)
+        if finding is self.limit:
+            quantity, lower, upper = _limit_names(layout)[finding.index]
+            path = upper if finding.value > finding.bound else lower
+            need = f"the power flow needs {quantity} of {finding.value:.4g} pu"
+        else:
+            path = layout.unknown_names[finding.index]
+            need = f"the power flow needs {path} = {finding.value:.4g}"
+        opening = f"{path.partition('.')[0]!r} cannot start in steady state"
+        if finding is self.rest:
+            return ValueError(
+                f"{opening}: the equation of {path} gives {finding.value:.3g} rather than 0. Check "
+                "its parameters; in a model of your own, that `initialize` agrees with `dynamics`."
+            )
+        side = "above" if finding.value > finding.bound else "below"
+        name = f"{path} =" if finding is self.limit else "its bound of"
+        return ValueError(
+            f"{opening}: {need}, {side} {name} {finding.bound:.4g}. Widen the limit, or change "
+            "the unit's dispatch, rating or voltage."
+        )
+
+
+class SteadyState(NamedTuple):
+    """All values with the set-points filled in, the unknowns, and the unwrapped bus angles."""
+
+    values: Float[Array, " values"]
+    y: Float[Array, " unknowns"]
+    angles: Float[Array, " buses"]
+
+
+def network_of(layout: Layout, values: Float[Array, " values"]) -> Network:
+    """Return the inputs of the power flow among a system's values."""
+
+    def lookup(names: Sequence[str], key: str, default: float) -> Array:
+        slots = [layout.parameters.get(f"{name}.{key}") for name in names]
+        found = take(values, np.array([0 if slot is None else slot.index for slot in slots], int))
+        return jnp.where(np.array([slot is None for slot in slots], bool), default, found)
+
+    return Network.gather(layout.topology, take(values, layout.guess), lookup)
+
+
+def _check_parameters(layout: Layout, values: Array) -> Finding:
+    kinds = np.full(layout.n_values, "free", object)
+    for slot in layout.parameters.values():
+        kinds[slot.index] = slot.kind
+    bad = jnp.isnan(values) | (jnp.isinf(values) & (kinds != "limit"))
+    bad |= ((values <= 0) & (kinds == "positive")) | ((values < 0) & (kinds == "non_negative"))
+    return Finding.first(bad, values)
+
+
+def _limit_names(layout: Layout) -> list[tuple[str, str, str]]:
+    """Return each limit's quantity and two paths, in the order of `_check_limits`."""
+    return [
+        (
+            limit.quantity,
+            *(bank.part.path(layout.units[i].name, end) for end in (limit.lower, limit.upper)),
+        )
+        for bank in layout.banks
+        for limit in bank.results["limits"]
+        for i in bank.units
+    ]  # pyright: ignore[reportReturnType]
+
+
+def _outside(value: Array, lower: Array, upper: Array) -> Finding:
+    above = value > upper + _SLACK
+    return Finding.first(above | (value < lower - _SLACK), value, jnp.where(above, upper, lower))
+
+
+def _check_limits(equations: GridEquations, values: Array, y: Array) -> Finding:
+    layout = equations.layout
+    rows = [
+        (
+            limit.value,
+            *(take(values, layout.slots(bank, end)) for end in (limit.lower, limit.upper)),
+        )
+        for bank, limits in equations.each_bank("limits", y)
+        for limit in limits
+    ]
+    rows = rows or [(jnp.zeros(1),) * 3]
+    return _outside(*(jnp.concatenate(column) for column in zip(*rows, strict=True)))
+
+
+def _settle(layout: Layout, values: Array) -> tuple[SteadyState, Diagnosis]:
+    flow, verdict = solve_power_flow(layout.topology, network_of(layout, values))
+    fixed_values, live_values = jnp.split(values, [layout.fixed.size])
+    fixed, live = layout.fixed.split(fixed_values), layout.live.split(live_values)
+    voltage = Phasor.unit(flow.angle) * flow.magnitude
+    router, generators = at_buses(layout, voltage, 1.0), np.arange(layout.n_generators)
+    order = np.argsort([layout.position[name] for name in flow.generators])
+    power = Phasor(take(flow.p, order), take(flow.q, order)) / unit_scale(layout, fixed)[generators]
+    router.give(generators, {"injection": (power / router.fetch("voltage", generators)).conj()})
+
+    states = [jnp.zeros(1)] * len(layout.local.indices)
+    for bank in sorted(layout.banks, key=lambda bank: bank.part.start_rank):
+        state, set_points, signals = bank.call("initialize", fixed, live, None, router)
+        router.give(bank.units, signals)
+        for field, leaf in zip(bank.state_fields, jax.tree.leaves(state), strict=True):
+            states[field] = leaf
+        for parameter, field in zip(bank.part.parameters, bank.fields, strict=True):
+            if parameter.kind == "set_point":
+                live[field] = set_points[parameter.name]
+    live_values = layout.live.join(live)
+    y = jnp.concatenate([layout.local.join(states), voltage.real, voltage.imag, jnp.zeros(1)])
+    steady = SteadyState(jnp.concatenate([fixed_values, live_values]), y, flow.angle)
+
+    values, fixed_values, live_values, y = jax.lax.stop_gradient(
+        (values, fixed_values, live_values, y)
+    )
+    equations, t = grid_equations(layout, fixed_values, live_values), jnp.zeros(())
+    rhs = equations.rhs(t, y)
+    diagnosis = Diagnosis(
+        _check_parameters(layout, values),
+        verdict,
+        _check_limits(equations, jnp.concatenate([fixed_values, live_values]), y),
+        _outside(y, *(equations.bounds(t, y) or (y, y))),
+        Finding.first(~(jnp.abs(rhs) < _AT_REST), rhs),
+    )
+    return steady, diagnosis
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _guarded(layout: Layout, values: Array) -> tuple[SteadyState, Diagnosis]:
+    return _settle(layout, values)
+
+
+@_guarded.defjvp
+def _guarded_jvp(layout: Layout, primals: Any, tangents: Any) -> Any:
+    """Keep the NaN of a failed start out of the derivatives, which other scenarios may share."""
+    steady, linear, diagnosis = jax.linearize(partial(_settle, layout), *primals, has_aux=True)
+    d_steady = linear(jnp.where(diagnosis.ok, tangents[0], 0))
+    return (steady, diagnosis), (d_steady, jax.tree.map(zero_tangent, diagnosis))
+
+
+@partial(jax.jit, static_argnums=0)
+def steady_state(layout: Layout, values: Float[Array, " values"]) -> tuple[SteadyState, Diagnosis]:
+    """Solve the power flow, initialise every unit, and check the result."""
+    steady, diagnosis = _guarded(layout, values)
+    return constant_unless(diagnosis.ok, steady), diagnosis

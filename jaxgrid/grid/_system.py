@@ -1,0 +1,110 @@
+"""A built grid: a pytree of values, read and changed by name."""
+
+from collections.abc import Mapping
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from .._errors import is_known, raise_unless
+from .._names import is_pattern, select
+from ._equations import grid_equations
+from ._layout import Layout
+from ._start import SteadyState, steady_state
+
+
+class System(eqx.Module):
+    """The values of a grid, made by `Case.build`. Changing them never recompiles anything.
+
+    Paths are `unit.part.name`, as in `gen_1_1.governor.R`, or `unit.name` for `H`, `D`, `rating`,
+    the power-flow inputs and the set-points. In a pattern, `*` stands for any characters but a
+    dot, and at the very end for all the rest.
+    """
+
+    _values: Float[Array, " values"]
+    _layout: Layout = eqx.field(static=True)
+
+    def _paths(self, pattern: str) -> list[str]:
+        """Return the paths that fit. A wildcard in the last name passes set-points by."""
+        slots = self._layout.parameters
+        paths = select(pattern, slots, "parameter")
+        if not is_pattern(pattern.rpartition(".")[2]):
+            return list(paths)
+        return [path for path in paths if slots[path].kind != "set_point"] or list(paths)
+
+    def get(self, *patterns: str) -> dict[str, Array]:
+        """Return parameters by path: all if no pattern is given, and set-points if they are named."""
+        slots = self._layout.parameters
+        paths = [path for pattern in patterns or ("*",) for path in self._paths(pattern)]
+        needs_start = any(slots[path].kind == "set_point" for path in paths)
+        values = start(self).values if needs_start else self._values
+        if is_known(values):
+            values = np.asarray(values)
+        return {path: jnp.asarray(values[..., slots[path].index]) for path in paths}
+
+    def set(self, params: Mapping[str, ArrayLike]) -> "System":
+        """Return a copy with new values. A pattern sets all that it fits, and later keys win."""
+        slots, source, numbers, count = self._layout.parameters, {}, [], 0
+        for pattern, value in params.items():
+            if isinstance(value, str) or value is None or jnp.iscomplexobj(value):
+                raise ValueError(f"The value for {pattern!r} is {value!r}, not a real number.")
+            number = jnp.asarray(value, float)
+            for path in self._paths(pattern):
+                index = slots[path].index
+                if slots[path].kind == "set_point":
+                    unit = path.partition(".")[0]
+                    inputs = [k for k in ("p", "q", "v_set") if f"{unit}.{k}" in slots]
+                    raise ValueError(
+                        f"{path!r} is a set-point, which each run finds from the power flow. Set "
+                        f"{' or '.join(repr(f'{unit}.{k}') for k in inputs)} instead, or move it "
+                        f"during a run with jg.Step({path!r}, by=..., at=...)."
+                    )
+                if number.shape != np.shape(index):
+                    raise ValueError(
+                        f"{path!r} has shape {np.shape(index)}, but was given {number.shape}. "
+                        "Use `jax.vmap` for a batch of values."
+                    )
+                source.update(zip(np.ravel(index), range(count, count + number.size), strict=True))
+            numbers.append(number.ravel())
+            count += number.size
+        if not numbers:
+            return self
+        new = jnp.concatenate(numbers)[np.array(list(source.values()))]
+        return System(
+            self._values.at[np.array(list(source))].set(new, unique_indices=True), self._layout
+        )
+
+    def index(self, pattern: str) -> Int[Array, "..."]:
+        """Return the integer that stands for a generator in an event; for a pattern, an array."""
+        layout = self._layout
+        names = select(pattern, dict(layout.topology.generators), "generator in service")
+        positions = [layout.position[name] for name in names]
+        return jnp.asarray(positions if is_pattern(pattern) else positions[0])
+
+    @property
+    def unknowns(self) -> tuple[str, ...]:
+        """The paths of the units' states and of the bus voltages."""
+        return tuple(name for name in self._layout.unknown_names if not name.startswith("frame."))
+
+    @property
+    def differential(self) -> tuple[str, ...]:
+        """Those of `unknowns` that have a derivative. The others are algebraic."""
+        layout = self._layout
+        mass = grid_equations(layout, *jnp.split(self._values, [layout.fixed.size])).mass
+        moving = {name for name, m in zip(layout.unknown_names, np.asarray(mass), strict=True) if m}
+        return tuple(name for name in self.unknowns if name in moving)
+
+    def __repr__(self) -> str:
+        layout = self._layout
+        return (
+            f"System({layout.n_buses} buses, {layout.n_generators} generators, "
+            f"{len(self.unknowns)} unknowns)"
+        )
+
+
+def start(system: System) -> SteadyState:
+    """Return a system's steady state, or raise the reason why it has none."""
+    layout = system._layout
+    steady, diagnosis = steady_state(layout, system._values)
+    return raise_unless(diagnosis.ok, diagnosis, lambda d: d.explain(layout), steady)
