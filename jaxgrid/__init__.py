@@ -6,14 +6,17 @@ from ._metrics import nadir, rocof, settling_time
 from ._solution import Solution
 from ._study import Study
 from .analysis._modes import modes
+from .formats._saved import load, save
 from .grid._case import Case
 from .grid._events import Step, TripGenerator
 from .grid._operating_point import power_flow
 from .grid._records import Bus, Generator, Line, Load, Shunt, Transformer
 from .grid._simulate import simulate
 from .grid._system import System
+from .surrogates._ctesn import CTESN
 
 __all__ = [
+    "CTESN",
     "Bus",
     "Case",
     "Generator",
@@ -30,10 +33,12 @@ __all__ = [
     "cases",
     "dae",
     "devices",
+    "load",
     "modes",
     "nadir",
     "power_flow",
     "rocof",
+    "save",
     "settling_time",
     "simulate",
 ]

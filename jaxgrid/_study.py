@@ -1,5 +1,6 @@
 """A family of trajectories over a box of named parameters."""
 
+import inspect
 import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
@@ -38,7 +39,8 @@ class Study:
 
     Args:
         fn: Called as `fn(params, **options)`, where `params` is a dict of scalars. To fit a
-            surrogate it must work under `jit` and `vmap`, and take `ts=` and `throw=False`.
+            surrogate it must work under `jit` and `vmap`. The fit passes `ts=` and `throw=False`
+            if `fn` takes them.
         bounds: The lowest and highest value of each parameter.
         nominal: The parameters of the usual case; the middle of the box by default.
     """
@@ -67,6 +69,10 @@ class Study:
     def __call__(self, params: Parameters, **options: Any) -> Solution:
         """Run the study at `params`. `options`, such as `ts=` and `outputs=`, go to `fn`."""
         return self.fn(check_parameters(params, self.bounds), **options)
+
+    def _takes(self, option: str) -> bool:
+        taken = inspect.signature(self.fn).parameters
+        return option in taken or any(p.kind is p.VAR_KEYWORD for p in taken.values())
 
     def __repr__(self) -> str:
         return f"Study(bounds={self.bounds}, nominal={self.nominal})"

@@ -140,12 +140,14 @@ class BlockStructure:
         for bucket in self.buckets:
             for table, start, first in ((bucket.local, 0, 0), (bucket.ports, self.n_local, width)):
                 colour[start + table[table >= 0]] = first + np.nonzero(table >= 0)[1]
-        seeds = (jnp.asarray(colour)[:, None] == jnp.arange(colour.max() + 1)).astype(point.dtype)
+        seeds = (jnp.arange(colour.max() + 1)[:, None] == colour).astype(point.dtype)
+        # Fused into each of their many uses, these would only lengthen the compile.
+        point, seeds = jax.lax.optimization_barrier((point, seeds))
 
         def flat(entries: Array) -> Array:
             return jnp.concatenate(function(*jnp.split(entries, [self.n_local])))
 
-        return jax.vmap(lambda seed: jax.jvp(flat, (point,), (seed,))[1], 1, 1)(seeds), width
+        return jax.vmap(lambda seed: jax.jvp(flat, (point,), (seed,))[1])(seeds).T, width
 
 
 class _Eliminated(NamedTuple):
@@ -160,7 +162,7 @@ class _Eliminated(NamedTuple):
 
 
 def _apply(matrices: Float[Array, "b i j"], vectors: Float[Array, "b j"]) -> Float[Array, "b i"]:
-    return jnp.sum(matrices * vectors[:, None, :], axis=-1)
+    return jnp.einsum("bij,bj->bi", matrices, vectors)
 
 
 class BlockFactors(AbstractFactors):

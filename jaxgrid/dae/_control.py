@@ -12,6 +12,7 @@ from ._problem import Count, Flag, Scalar, Vector
 _TARGET = 0.35  # The error that a new step length aims at, as a share of the tolerance.
 _WORTH_GROWING = 1.4  # A longer step costs a factorisation, so smaller gains are passed over.
 _MUST_SHRINK = 0.85  # Likewise the step is kept until its error passes this share.
+_RUNGS = 8  # Step lengths for each doubling.
 
 
 class Control(NamedTuple):
@@ -82,7 +83,10 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         cautious = plain * jnp.minimum(error / controller_state.error, 1) ** (0.3 / error_order)
         grow = (cautious > _WORTH_GROWING) & controller_state.accepted
         factor = jnp.where(grow, cautious, jnp.where(error > _MUST_SHRINK, plain, 1))
-        h = (t1 - t0) * jnp.clip(factor, 0.1, 10)
+        # Lengths come from a fixed ladder, so that rounding (which differs under `vmap`) or a tiny
+        # change of a parameter leaves the sequence of steps exactly as it is.
+        rung = jnp.round(_RUNGS * jnp.log2((t1 - t0) * jnp.clip(factor, 0.1, 10)))
+        h = jnp.exp2(rung / _RUNGS)
         on_break = accept & jnp.any(self.breaks == t1)
         t = jnp.where(accept, t1, t0)
         h = jnp.where(on_break, self.first_step, h)

@@ -11,6 +11,8 @@ import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array
 
 from ._problem import AbstractFactors, Count, Flag, Scalar, Vector
 
@@ -53,6 +55,43 @@ class Root(NamedTuple):
     kept: Kept
 
 
+def _refactor_all(stale: Flag, factors: AbstractFactors, factor: Any, x: Vector) -> AbstractFactors:
+    def body(state: tuple[Flag, AbstractFactors]) -> tuple[Flag, AbstractFactors]:
+        return jnp.array(False), select(stale, factor(x), state[1])
+
+    # A loop that runs at most once: unlike `lax.cond`, it does not copy what it passes on.
+    return lax.while_loop(lambda state: state[0], body, (eqxi.unvmap_any(stale), factors))[1]
+
+
+_refactor = custom_vmap(_refactor_all)
+
+
+@_refactor.def_vmap
+def _refactor_batch(size: int, batched: list[Any], *args: Any) -> tuple[AbstractFactors, Any]:
+    """In a batch nearly every step has some stale member, so a CPU factors only those, in turn."""
+
+    def expand(is_batched: bool, x: Array) -> Array:
+        return x if is_batched else jnp.broadcast_to(x, (size, *x.shape))
+
+    stale, factors = jax.tree.map(expand, tuple(batched[:2]), args[:2])
+    if jax.default_backend() == "cpu":
+        members = jnp.argsort(~stale)
+
+        def body(j: Count, factors: AbstractFactors) -> AbstractFactors:
+            i = members[j]
+            factor, x = jax.tree.map(lambda b, x: x[i] if b else x, tuple(batched[2:]), args[2:])
+            # An outer `vmap` can run this loop past the stale members of this batch.
+            return jax.tree.map(
+                lambda a, b: a.at[i].set(jnp.where(stale[i], b, a[i])), factors, factor(x)
+            )
+
+        factors = lax.fori_loop(0, eqxi.unvmap_max(stale.sum()), body, factors)
+    else:
+        axes = jax.tree.map(lambda b: 0 if b else None, batched[2:])
+        factors = jax.vmap(_refactor_all, (0, 0, *axes))(stale, factors, *args[2:])
+    return factors, jax.tree.map(lambda _: True, factors)
+
+
 def newton(
     residual: Callable[[Vector], tuple[Vector, Vector]],
     factor: Callable[[Vector], AbstractFactors],
@@ -68,7 +107,7 @@ def newton(
 
     Args:
         residual: The function whose root is sought, with a vector to pass out beside it.
-        factor: Factors its Jacobian at a point.
+        factor: Factors its Jacobian at a point. It is a pytree, and closes over no array.
         size: The size of a correction at a point, in units of the error allowed.
         guess: The first iterate.
         kept: Factors from an earlier solve. Their last rate lets one iteration be enough.
@@ -78,11 +117,7 @@ def newton(
     """
 
     def renew(x: Vector, kept: Kept, stale: Flag) -> Kept:
-        def body(state: tuple[Flag, AbstractFactors]) -> tuple[Flag, AbstractFactors]:
-            return jnp.array(False), select(stale, factor(x), state[1])
-
-        # A loop that runs at most once: unlike `lax.cond`, it does not copy what it passes on.
-        _, factors = lax.while_loop(lambda s: s[0], body, (eqxi.unvmap_any(stale), kept.factors))
+        factors = _refactor(stale, kept.factors, factor, x)
         rate = jnp.where(stale, 1.0, kept.rate)
         return Kept(factors, rate, kept.factorisations + stale, kept.iterations)
 

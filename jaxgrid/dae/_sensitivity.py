@@ -16,13 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from ._blocks import take
-from ._newton import newton, rms, select
+from ._newton import Root, newton, rms, select
 from ._problem import AbstractDAE, AbstractFactors, Count, Flag, Mask, Scalar, Vector
 from ._solver import AbstractKvaerno, DAETerm
-from ._step import Cache, Step, first_stage
+from ._step import Cache, Stage, Step, first_stage
 from ._tableau import polynomial
 
 
@@ -49,6 +50,14 @@ def _add(a: Any, b: Any) -> Any:
 
 def _sample(t0: Scalar, h: Scalar, curve: Float[Array, "5 saved"], t: Scalar) -> Array:
     return polynomial(curve, (t - t0) / h)
+
+
+def _factor(stage: Stage, k: Vector, _: Vector) -> AbstractFactors:
+    return stage.factor(k)
+
+
+def _factor_transposed(stage: Stage, k: Vector, _: Vector) -> AbstractFactors:
+    return stage.factor(k).transpose()
 
 
 class Replay(eqx.Module):
@@ -133,18 +142,18 @@ class Replay(eqx.Module):
 
     def _refine(
         self,
-        residual: Callable[[Vector], Vector],
-        factor: Callable[[], AbstractFactors],
+        residual: Callable[[Vector], tuple[Vector, Vector]],
+        factor: Callable[[Vector], AbstractFactors],
         guess: Vector,
         cache: Cache,
         stale: Flag,
         wanted: Flag,
-    ) -> tuple[Vector, Cache]:
+    ) -> Root:
         """Solve a stage's linear system to a relative error that follows the tolerance."""
         tolerance = 0.1 * jnp.sqrt(jnp.maximum(self.rtol, 1e-14))
-        root = newton(
-            lambda x: (residual(x), x),
-            lambda _: factor(),
+        return newton(
+            residual,
+            factor,
             lambda correction, x: rms(correction) / (tolerance * rms(x) + 1e-300),
             guess,
             cache.kept,
@@ -152,7 +161,6 @@ class Replay(eqx.Module):
             wanted=wanted,
             renewals=1,
         )
-        return root.value, cache._replace(kept=root.kept)
 
     def _over_samples(self, n: Count, wanted: Flag, body: Callable[..., Any], state: Any) -> Any:
         """Fold `body(j, due, state)` over the samples that step `n` produced."""
@@ -188,13 +196,14 @@ class Replay(eqx.Module):
                     lambda s, K: s.stage(i, K), (step, taken.K), (d_step, d_K)
                 )
 
-                def residual(d_k: Vector) -> Vector:
-                    primals = (stage, taken.K[i])
-                    return eqx.filter_jvp(lambda s, k: s.evaluate(k)[0], primals, (d_stage, d_k))[1]
+                def residual(d_k: Vector) -> tuple[Vector, Vector]:
+                    k, d_k = lax.optimization_barrier((taken.K[i], d_k))
+                    return eqx.filter_jvp(Stage.evaluate, (stage, k), (d_stage, d_k))[1]
 
-                guess, factor = step.predict(i, d_K), lambda: stage.factor(taken.K[i])
-                d_k, cache = self._refine(residual, factor, guess, cache, stale, needed)
-                return d_K.at[i].set(jnp.where(needed, d_k, d_K[i])), cache
+                guess, factor = step.predict(i, d_K), Partial(_factor, stage, taken.K[i])
+                root = self._refine(residual, factor, guess, cache, stale, needed)
+                d_K = d_K.at[i].set(jnp.where(needed, root.value, d_K[i]))
+                return d_K, cache._replace(kept=root.kept)
 
             d_K = jnp.zeros_like(taken.K).at[0].set(d_slope)
             first = first_stage(step, wanted)
@@ -268,35 +277,49 @@ class Replay(eqx.Module):
         g_step, g_K = pull_finish((g.y0, g_slope, g_curve))
 
         def solve(back: Count, state: Any) -> Any:
-            multipliers, g_K, cache = state
+            multipliers, g_points, g_K, cache = state
             i = len(K) - 1 - back
             needed = wanted & (step.restart | (i > 0))
             cache, stale = cache.prepare(step, i, needed)
             stage = step.stage(i, K)
-            point = stage.base + stage.scale * K[i]
-            _, pull_rhs = jax.vjp(lambda y: stage.equations.rhs(stage.t, y), point)
 
-            def pull(x: Vector) -> Vector:
-                return pull_rhs(jnp.where(stage.free, x, 0))[0]
+            def residual(x: Vector) -> tuple[Vector, Vector]:
+                # Lifted out of the iteration, each intermediate value would be a kernel of its own.
+                point, x = lax.optimization_barrier((stage.point(K[i]), x))
+                _, pull = jax.vjp(lambda y: stage.equations.rhs(stage.t, y), point)
+                (pulled,) = pull(jnp.where(stage.free, x, 0))
+                return stage.mass() * x - stage.scale * pulled - g_K[i], pulled
 
-            x, cache = self._refine(
-                lambda x: stage.mass() * x - stage.scale * pull(x) - g_K[i],
-                lambda: stage.factor(K[i]).transpose(),
-                jnp.zeros_like(g_slope),
-                cache,
-                stale,
-                needed,
+            guess = jnp.where(needed & ~stale, cache.kept.factors.solve(g_K[i]), 0)
+            root = self._refine(
+                residual, Partial(_factor_transposed, stage, K[i]), guess, cache, stale, needed
             )
-            (earlier,) = jax.vjp(lambda K: step.stage(i, K).base, K)[1](pull(x))
-            return multipliers.at[i].set(x), g_K + earlier, cache
+            # The equation itself gives the cotangent of the stage's point. Where a restart leaves
+            # it out, the factors were exact and the last iterate but one serves.
+            divisor = jnp.where(stage.scale == 0, 1, stage.scale)
+            g_point = jnp.where(i == 0, root.aux, (stage.mass() * root.value - g_K[i]) / divisor)
+            g_point = jnp.where(needed, g_point, 0)
+            (earlier,) = jax.vjp(lambda K: step.stage(i, K).base, K)[1](g_point)
+            return (
+                multipliers.at[i].set(root.value),
+                g_points.at[i].set(g_point),
+                g_K + earlier,
+                cache._replace(kept=root.kept),
+            )
 
         count = len(K) - first_stage(step, wanted)
-        multipliers, g_K, cache = lax.fori_loop(0, count, solve, (jnp.zeros_like(K), g_K, cache))
+        state = (jnp.zeros_like(K), jnp.zeros_like(K), g_K, cache)
+        multipliers, g_points, g_K, cache = lax.fori_loop(0, count, solve, state)
 
-        def residuals(step: Step) -> Array:
-            return jax.vmap(lambda i, k: step.stage(i, K).evaluate(k)[0])(jnp.arange(len(K)), K)
+        def pull_stage(i: Count, k: Vector, multiplier: Vector, g_point: Vector) -> Step:
+            def point_and_residual(step: Step) -> tuple[Vector, Vector]:
+                stage = step.stage(i, K)
+                return stage.point(k), stage.evaluate(k, lax.stop_gradient(stage.point(k)))[0]
 
-        (g_stages,) = eqx.filter_vjp(residuals, step)[1](-multipliers)
+            return eqx.filter_vjp(point_and_residual, step)[1]((g_point, -multiplier))[0]
+
+        g_stages = jax.vmap(pull_stage)(jnp.arange(len(K)), K, multipliers, g_points)
+        g_stages = jax.tree.map(lambda g: sum(jnp.unstack(g)), g_stages)
         g_dae, g_ends, g_y = pull_step(_add(g_step, g_stages))
         new = Inputs(_add(g.dae, g_dae), g_y, g_ts.at[ends].add(g_ends))
         # A restart makes its own first slope, and has factors of another piece's equations.

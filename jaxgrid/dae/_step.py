@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import equinox.internal as eqxi
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -65,10 +67,10 @@ class Step(eqx.Module):
     def _jumps(self) -> Mask:
         return self.restart & (self.equations.mass == 0)
 
-    def _combine(self, weights: Any, K: Float[Array, "stages n"]) -> Vector:
-        """Return `sum_j weights[j] K[j]`, leaving out what `K[0]` holds that is no slope."""
-        first = jnp.where(self.free & ~self._jumps(), K[0], 0)
-        return sum((weights[j] * K[j] for j in range(1, len(K))), weights[0] * first)
+    def _combine(self, weights: Any, K: Float[Array, "stages n"]) -> Array:
+        """Return `weights @ K`, leaving out what `K[0]` holds that is no slope."""
+        slopes = (np.arange(len(K)) > 0)[:, None] | (self.free & ~self._jumps())
+        return weights @ jnp.where(slopes, K, 0)
 
     def start(self, K: Float[Array, "stages n"]) -> Vector:
         """Return the consistent state at `t0`."""
@@ -82,7 +84,7 @@ class Step(eqx.Module):
             self.equations,
             self.t0 + self.h * jnp.asarray(tableau.nodes)[i],
             jnp.where(i == 0, self.y0, known),
-            jnp.where(i == 0, self.equations.mass == 0, self.h * tableau.gamma),
+            jnp.where(i == 0, (self.equations.mass == 0).astype(float), self.h * tableau.gamma),
             jnp.where(i == 0, self.equations.active(), self.free),
         )
 
@@ -98,11 +100,11 @@ class Step(eqx.Module):
         tableau = self.tableau
         # After a restart, algebraic rows have no first slope, and that of stiff rows is far too
         # steep to interpolate with. The stage values give one that suits both.
-        k0 = self._combine(jnp.where(self.restart, tableau.first_slope, jnp.eye(len(K))[0]), K)
-        q = self._combine(jnp.where(self.restart, 0, tableau.quartic), K)
-        mean, k1 = self._combine(tableau.solution, K), K[-1]
-        powers = [k0, 3 * mean - 2 * k0 - k1 + q, k0 + k1 - 2 * mean - 2 * q, q]
-        return jnp.stack([self.start(K), *(self.h * term for term in powers)])
+        first, last = np.eye(len(K))[[0, -1]]
+        k0 = jnp.where(self.restart, tableau.first_slope, first)
+        q, mean = jnp.where(self.restart, 0, tableau.quartic), tableau.solution
+        powers = jnp.stack([k0, 3 * mean - 2 * k0 - last + q, k0 + last - 2 * mean - 2 * q, q])
+        return jnp.vstack([self.start(K), self.h * self._combine(powers, K)])
 
     def error(self, K: Float[Array, "stages n"]) -> Vector:
         """Return the difference between the two embedded solutions."""
@@ -121,14 +123,17 @@ class Stage(eqx.Module):
     def mass(self) -> Vector:
         return jnp.where(self.free, self.equations.mass, 1)
 
-    def evaluate(self, k: Vector) -> tuple[Vector, Vector]:
+    def point(self, k: Vector) -> Vector:
+        return self.base + self.scale * k
+
+    def evaluate(self, k: Vector, point: Vector | None = None) -> tuple[Vector, Vector]:
         """Return the residual, and `f`."""
-        f = self.equations.rhs(self.t, self.base + self.scale * k)
+        f = self.equations.rhs(self.t, self.point(k) if point is None else point)
         return self.mass() * k - jnp.where(self.free, f, 0), f
 
+    @jax.jit  # It is the largest trace, and every sweep asks for it twice.
     def factor(self, k: Vector) -> AbstractFactors:
-        y = self.base + self.scale * k
-        return self.equations.factor(self.t, y, self.mass(), self.free, self.scale)
+        return self.equations.factor(self.t, self.point(k), self.mass(), self.free, self.scale)
 
 
 class Cache(NamedTuple):
@@ -194,7 +199,7 @@ def solve_stages(
         reach = jnp.where(stage.scale == 0, step.h, stage.scale) * weights / _NEWTON_TOLERANCE
         root = newton(
             stage.evaluate,
-            stage.factor,
+            jax.tree_util.Partial(Stage.factor, stage),
             lambda correction, _: rms(correction * reach),
             held.predict(i, K),
             cache.kept,

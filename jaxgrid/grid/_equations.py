@@ -69,7 +69,7 @@ def _spread(layout: Layout, pieces: list[tuple[np.ndarray, Array]]) -> Float[Arr
     return router.fetch("value", everyone)
 
 
-@partial(jax.jit, static_argnums=0, inline=True)
+@partial(jax.jit, static_argnums=0)
 def _elements(layout: Layout, fixed: Array, live: Array, local: Array, ports: Array) -> Any:
     """Return the right-hand sides of the states, and what each port adds before its gain."""
     parameters = layout.fixed.split(fixed), layout.live.split(live)
@@ -153,7 +153,7 @@ class GridEquations(AbstractEquations):
         )
 
 
-@partial(jax.jit, inline=True)
+@jax.jit
 def _bounds(equations: GridEquations, y: Vector) -> tuple[Vector, Vector]:
     lower, upper = jnp.full_like(y, -jnp.inf), jnp.full_like(y, jnp.inf)
     for bank, bounds in equations.each_bank("bounds", y):
@@ -203,7 +203,7 @@ def _gain(layout: Layout, values: Array, fixed: Fields, live: Fields) -> Float[A
     return jnp.concatenate([scale, scale, frame, far, far, jnp.ones(1)])
 
 
-@partial(jax.jit, static_argnums=0, inline=True)
+@partial(jax.jit, static_argnums=0)
 def grid_equations(layout: Layout, fixed: Array, live: Array) -> GridEquations:
     """Return the equations for the given values."""
     fields = layout.fixed.split(fixed), layout.live.split(live)
@@ -212,18 +212,20 @@ def grid_equations(layout: Layout, fixed: Array, live: Array) -> GridEquations:
 
 
 class GridDAE(AbstractDAE):
-    """A system whose live value `targets[k]` changes by `changes[k]` at `breaks[k]`."""
+    """A system whose live values, and so its masses and gains, change at `breaks`."""
 
     layout: Layout = eqx.field(static=True)
-    fixed: Float[Array, " fixed"]
-    live: Float[Array, " live"]
     breaks: Float[Array, " events"]
-    targets: Int[Array, " events"]
-    changes: Float[Array, " events"]
+    fixed: Float[Array, " fixed"]
+    live: Float[Array, "events+1 live"]
+    mass: Float[Array, "events+1 unknowns"]
+    gain: Float[Array, "events+1 ports"]
 
-    def live_after(self, piece: Int[Array, ""]) -> Float[Array, " live"]:
-        passed = jnp.arange(len(self.breaks)) < piece
-        return self.live.at[self.targets].add(jnp.where(passed, self.changes, 0))
+    def __init__(self, layout: Layout, breaks: Array, fixed: Array, live: Array) -> None:
+        self.layout, self.breaks, self.fixed, self.live = layout, breaks, fixed, live
+        pieces = jax.vmap(partial(grid_equations, layout, fixed))(live)
+        self.mass, self.gain = pieces.mass, pieces.gain
 
     def equations(self, piece: Int[Array, ""]) -> GridEquations:
-        return grid_equations(self.layout, self.fixed, self.live_after(piece))
+        live, mass, gain = self.live[piece], self.mass[piece], self.gain[piece]
+        return GridEquations(self.layout, self.fixed, live, mass, gain)

@@ -148,9 +148,9 @@ def schedule(
 
     def apply(live: Array, event: Any) -> tuple[Array, Array]:
         target, amount, replaces = event
-        change = amount - jnp.where(replaces, live[target], 0)
-        return live.at[target].add(change), change
+        live = live.at[target].set(amount + jnp.where(replaces, 0, live[target]))
+        return live, live
 
     targets, amounts = jnp.where(sound, changes.target, 0), jnp.where(sound, changes.amount, 0)
-    _, steps = jax.lax.scan(apply, live, (targets[order], amounts[order], changes.replaces[order]))
-    return GridDAE(layout, fixed, live, at[order], targets[order], steps), sound
+    _, after = jax.lax.scan(apply, live, (targets[order], amounts[order], changes.replaces[order]))
+    return GridDAE(layout, at[order], fixed, jnp.vstack([live, after])), sound

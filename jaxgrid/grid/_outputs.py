@@ -175,7 +175,7 @@ class Selection:
                 unknowns[field] = values.reshape(indices[field].shape)
             turn = reference[0] if nominal else steady.y[self.reference] - reference[0]
             blocks = self._catalogue.evaluate(
-                unknowns, turn, dae.fixed, dae.live_after(piece), steady.angles
+                unknowns, turn, dae.fixed, dae.live[piece], steady.angles
             )
             return [take(blocks[block], np.array(rows)) for block, rows in self._rows.items()]
 

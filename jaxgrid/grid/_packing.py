@@ -2,11 +2,38 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
+
+Item = TypeVar("Item")
+
+# XLA on a CPU computes up to this many arrays and their concatenation in one kernel, and otherwise
+# each in its own. Joining in runs halves the time of the grid's equations, and their compile time.
+_RUN = 8
+
+
+def _runs(items: Sequence[Item]) -> list[Sequence[Item]]:
+    return [items[i : i + _RUN] for i in range(0, len(items), _RUN)]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _split(sizes: tuple[int, ...], vector: Array) -> list[Array]:
+    return list(lax.split(vector, sizes))
+
+
+@_split.defjvp
+def _split_jvp(sizes: tuple[int, ...], primals: Any, tangents: Any) -> Any:
+    """Split the tangent in runs, so that reverse mode joins in runs."""
+    runs = _runs(sizes)
+    vectors = map(lax.optimization_barrier, lax.split(tangents[0], [sum(run) for run in runs]))
+    fields = [x for vector, run in zip(vectors, runs, strict=True) for x in lax.split(vector, run)]
+    return list(lax.split(primals[0], sizes)), fields
 
 
 class Packing:
@@ -23,10 +50,10 @@ class Packing:
         return len(self.indices) - 1
 
     def split(self, vector: Float[Array, " size"]) -> list[Array]:
-        # One `split` transposes to one concatenation, where slices would each be padded and added.
-        pieces = jax.lax.split(vector, [index.size for index in self.indices])
-        return [x.reshape(index.shape) for x, index in zip(pieces, self.indices, strict=True)]
+        fields = _split(tuple(index.size for index in self.indices), vector)
+        return [x.reshape(index.shape) for x, index in zip(fields, self.indices, strict=True)]
 
     def join(self, fields: Sequence[Array]) -> Float[Array, " size"]:
         pairs = zip(fields, self.indices, strict=True)
-        return jnp.concatenate([jnp.broadcast_to(x, index.shape).ravel() for x, index in pairs])
+        flat = [jnp.broadcast_to(x, index.shape).ravel() for x, index in pairs]
+        return jnp.concatenate([lax.optimization_barrier(jnp.concatenate(r)) for r in _runs(flat)])

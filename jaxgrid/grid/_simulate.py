@@ -64,8 +64,8 @@ def simulate(
     outputs: Patterns = "*",
     frame: str | None = None,
     start: ArrayLike | None = None,
-    rtol: ArrayLike = 1e-6,
-    atol: ArrayLike = 1e-6,
+    rtol: ArrayLike = 5e-7,
+    atol: ArrayLike = 5e-7,
     solver: AbstractKvaerno | None = None,
     max_step: ArrayLike = math.inf,
     max_steps: int = 20_000,
@@ -176,7 +176,7 @@ def _run(
     banks = layout.with_role("machine")
     in_banks = {int(i) for bank in banks for i in bank.units}
     machines = {name: i for name, i in layout.position.items() if i in in_banks}
-    online = dae.live_after(dae.piece(held[-1]))[layout.live.indices[layout.online_field]]
+    online = dae.live[dae.piece(held[-1])][layout.live.indices[layout.online_field]]
     solution = Solution(
         ts,
         table,

@@ -1,0 +1,1 @@
+"""Surrogates of any family of trajectories. They know no physics."""
