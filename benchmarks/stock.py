@@ -1,0 +1,87 @@
+"""The same equations through diffrax's own Kvaerno5, compared at equal error."""
+
+from typing import Any
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from timing import compile_and_time, warm_time
+
+from jaxgrid.grid._equations import grid_equations
+from jaxgrid.grid._system import start
+
+_STOCK_TOLERANCE = 1e-6
+_TOLERANCES = (1e-5, 5e-6, 2e-6, 1e-6, 5e-7, 2e-7, 1e-7, 5e-8, 2e-8, 1e-8)
+
+
+def stock_run(study: Any, params: dict[str, float]) -> tuple[float, float, np.ndarray, int]:
+    """Return the compile time, the run time, the speeds after the trip, and the steps.
+
+    diffrax has no mass matrix, so the algebraic unknowns are eliminated. With stator-flux machines
+    their equations are linear with a constant matrix, which is inverted once and not timed.
+    """
+    system = study.system(params)
+    layout, steady = system._layout, start(system)
+    (trip,) = study.events
+    fixed, live = jnp.split(steady.values, [layout.fixed.size])
+    tripped = layout.live.indices[layout.online_field][layout.position[trip.name]]
+    equations = grid_equations(layout, fixed, live.at[tripped].set(0))
+    moving = np.flatnonzero((equations.mass != 0) & equations.active())
+    algebraic = np.flatnonzero(equations.mass == 0)
+    jacobian = jax.jit(jax.jacfwd(equations.rhs, 1))(0.0, steady.y)
+    inverse = jnp.linalg.inv(jacobian[np.ix_(algebraic, algebraic)])
+
+    def rate(t: Any, x: jax.Array, args: None) -> jax.Array:
+        y = steady.y.at[moving].set(x)
+        y = y.at[algebraic].add(-inverse @ equations.rhs(t, y)[algebraic])
+        return equations.rhs(t, y)[moving] / equations.mass[moving]
+
+    names = [layout.unknown_names[i] for i in moving]
+    units = [name.partition(".")[0] for name in study.outputs if name.endswith(".speed")]
+    speeds = np.array([names.index(f"{unit}.shaft.omega") for unit in units])
+    ts = study.ts[study.ts >= trip.at]
+
+    def solve(x0: jax.Array) -> diffrax.Solution:
+        return diffrax.diffeqsolve(
+            diffrax.ODETerm(rate),
+            diffrax.Kvaerno5(),
+            ts[0],
+            ts[-1],
+            1e-6,
+            x0,
+            saveat=diffrax.SaveAt(ts=ts, fn=lambda t, x, args: x[speeds]),
+            stepsize_controller=diffrax.PIDController(_STOCK_TOLERANCE, _STOCK_TOLERANCE),
+            adjoint=diffrax.ForwardMode(),
+            max_steps=100_000,
+        )
+
+    compile_s, run_s, solution = compile_and_time(solve, steady.y[moving])
+    return compile_s, run_s, np.asarray(solution.ys).T, int(solution.stats["num_steps"])
+
+
+def compare_with_stock(study: Any, params: dict[str, float]) -> dict[str, Any]:
+    """Time the stock solver, then ours at the loosest tolerance whose error is no larger."""
+
+    def run(tolerance: float) -> jax.Array:
+        return study(params, rtol=tolerance, atol=tolerance)["gen_*.speed"]
+
+    reference = np.asarray(run(1e-10))
+
+    def error(speeds: Any) -> float:
+        return 6e4 * float(np.abs(speeds - reference[:, -speeds.shape[1] :]).max())
+
+    compile_s, stock_s, speeds, steps = stock_run(study, params)
+    tolerance = next((t for t in _TOLERANCES if error(run(t)) <= error(speeds)), _TOLERANCES[-1])
+    run_s, ours = warm_time(lambda: run(tolerance))
+    return {
+        "stock_tolerance": _STOCK_TOLERANCE,
+        "stock_compile_s": compile_s,
+        "stock_s": stock_s,
+        "stock_steps": steps,
+        "stock_error_mhz": error(speeds),
+        "tolerance": tolerance,
+        "run_s": run_s,
+        "error_mhz": error(ours),
+        "speedup": stock_s / run_s,
+    }

@@ -1,0 +1,30 @@
+"""Timing with the compile kept apart."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+_ENOUGH_S, _MOST_CALLS = 3.0, 15
+
+
+def warm_time(call: Callable[[], Any], at_least: int = 3) -> tuple[float, Any]:
+    """Return the median time of a compiled call, s, and its result."""
+    times, result = [], None
+    while len(times) < at_least or (sum(times) < _ENOUGH_S and len(times) < _MOST_CALLS):
+        started = time.perf_counter()
+        result = jax.block_until_ready(call())
+        times.append(time.perf_counter() - started)
+        if times[-1] > _ENOUGH_S:
+            break
+    return statistics.median(times), result
+
+
+def compile_and_time(function: Callable[..., Any], *args: Any) -> tuple[float, float, Any]:
+    """Return the time to trace and compile, the warm time, and the result."""
+    started = time.perf_counter()
+    compiled = jax.jit(function).lower(*args).compile()
+    compile_s = time.perf_counter() - started
+    return compile_s, *warm_time(lambda: compiled(*args))
