@@ -56,7 +56,9 @@ def _table(columns: tuple, rows: list[dict[str, Any]]) -> str:
 
     lines = [line([c[0] for c in columns]), line(["-" * (len(c[0]) - 1) + ":" for c in columns])]
     for row in rows:
-        lines.append(line(["" if row[k] is None else f"{row[k] * f:{s}}" for _, k, f, s in columns]))
+        lines.append(
+            line(["" if row[k] is None else f"{row[k] * f:{s}}" for _, k, f, s in columns])
+        )
     return "\n".join(lines)
 
 

@@ -126,10 +126,15 @@ def time_surrogate(study: Any, held_out: int, run_s: float) -> dict[str, Any]:
         row[f"{name}_s"], row[f"{name}_speedup"] = batch_s / size, run_s * size / batch_s
 
     points = sobol(study, held_out)
-    truth = np.array([jg.nadir(study({k: v[i] for k, v in points.items()})) for i in range(held_out)])
+    truth = np.array(
+        [jg.nadir(study({k: v[i] for k, v in points.items()})) for i in range(held_out)]
+    )
     trained = jg.nadir(predict(SPEEDS)(surrogate, surrogate.points))
     linear = LinearNDInterpolator(np.stack(list(surrogate.points.values()), axis=1), trained)
-    estimates = {"nadir": jg.nadir(predict(SPEEDS)(surrogate, points)), "baseline": linear(*points.values())}
+    estimates = {
+        "nadir": jg.nadir(predict(SPEEDS)(surrogate, points)),
+        "baseline": linear(*points.values()),
+    }
     for name, estimate in estimates.items():
         row[f"{name}_error_mhz"] = 1e3 * float(np.median(np.abs(estimate - truth)))
     return row

@@ -28,7 +28,7 @@ def is_pattern(name: str) -> bool:
 
 
 def matches(pattern: str, names: Collection[str]) -> list[str]:
-    """Return the names that fit. `*` and `?` stop at a dot, except for a `*` that ends the pattern."""
+    """Return the names that fit. `*` and `?` stop at a dot, except for a final `*`."""
     if not is_pattern(pattern):
         return [pattern] if pattern in names else []
     body = re.escape(pattern.rstrip("*"))

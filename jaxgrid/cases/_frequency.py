@@ -1,4 +1,4 @@
-"""The frequency study of Roberts et al. (2022): a unit trips in a grid of machines and inverters."""
+"""The frequency study of Roberts et al. (2022): a trip in a grid of machines and inverters."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -40,7 +40,7 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
     max_step: Scalar
 
     @property
-    def norm(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def norm(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         return rms
 
     def wrap(self, direction: Any) -> "StepControl":

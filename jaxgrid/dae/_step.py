@@ -195,7 +195,7 @@ def solve_stages(
         stage = held.stage(i, K)
         needed = wanted & converged & (step.restart | (i > 0))
         cache, stale = cache.prepare(held, i, needed)
-        # The slopes of a restart move no unknown yet, so they count for what the step makes of them.
+        # The slopes of a restart move no unknown yet, so they count as the step will use them.
         reach = jnp.where(stage.scale == 0, step.h, stage.scale) * weights / _NEWTON_TOLERANCE
         root = newton(
             stage.evaluate,

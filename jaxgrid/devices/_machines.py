@@ -256,7 +256,7 @@ class AndersonFouadMachine(AbstractStatorFluxMachine):
 
 
 class MarconatoMachine(AbstractStatorFluxMachine):
-    r"""The stator-flux machine with $\gamma = (T'' x'') / (T' x') (x - x')$ and $k = T_{aa} / T'_d$.
+    r"""The stator-flux machine with $\gamma = (T'' x'') / (T' x') (x - x')$, $k = T_{aa} / T'_d$.
 
     Attributes:
         Taa: Leakage time constant of the d axis, s.

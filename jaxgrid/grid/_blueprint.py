@@ -1,4 +1,4 @@
-"""Everything about a system except its values. Systems with equal blueprints share compiled code."""
+"""All of a system except its values. Systems with equal blueprints share compiled code."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -87,7 +87,7 @@ class Blueprint(NamedTuple):
 
 
 def _is_number(x: Any) -> bool:
-    return (isinstance(x, Real) or eqx.is_array(x)) and np.result_type(x) != np.bool_
+    return x.dtype != bool if eqx.is_array(x) else isinstance(x, Real) and not isinstance(x, bool)
 
 
 def leaf_name(path: Sequence[Any]) -> str:

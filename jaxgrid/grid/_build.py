@@ -59,7 +59,7 @@ def build_system(case: "Case", dynamic_lines: bool) -> System:
     values = np.ones(layout.n_values)  # The values without a path say that each unit is online.
     values[layout.guess] = starting_voltages(case)
     for path, slot in layout.parameters.items():
-        values[slot.index] = numbers[path]
+        values[slot.place] = numbers[path]
     with jax.ensure_compile_time_eval():
         system = System(jnp.asarray(values), layout)
     start(system)

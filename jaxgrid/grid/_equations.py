@@ -108,10 +108,10 @@ class GridEquations(AbstractEquations):
         gain: For each port, what turns its unit's output into a term of the shared equation.
     """
 
+    mass: Vector
     layout: Layout = eqx.field(static=True)
     fixed: Float[Array, " fixed"]
     live: Float[Array, " live"]
-    mass: Vector
     gain: Float[Array, " ports"]
 
     def _function(self, local: Array, ports: Array) -> tuple[Array, Array]:
@@ -208,7 +208,7 @@ def grid_equations(layout: Layout, fixed: Array, live: Array) -> GridEquations:
     """Return the equations for the given values."""
     fields = layout.fixed.split(fixed), layout.live.split(live)
     gain = _gain(layout, jnp.concatenate([fixed, live]), *fields)
-    return GridEquations(layout, fixed, live, _mass(layout, *fields), gain)
+    return GridEquations(_mass(layout, *fields), layout, fixed, live, gain)
 
 
 class GridDAE(AbstractDAE):
@@ -228,4 +228,4 @@ class GridDAE(AbstractDAE):
 
     def equations(self, piece: Int[Array, ""]) -> GridEquations:
         live, mass, gain = self.live[piece], self.mass[piece], self.gain[piece]
-        return GridEquations(self.layout, self.fixed, live, mass, gain)
+        return GridEquations(mass, self.layout, self.fixed, live, gain)

@@ -89,13 +89,13 @@ class Step(AbstractEvent):
     def _change(self, layout: Layout) -> tuple[Any, Any, bool, Any]:
         slots = layout.parameters
         slot = slots.get(self.path)
-        if slot is None or slot.index.ndim or slot.index < layout.fixed.size:
+        if slot is None or slot.place.ndim or slot.place < layout.fixed.size:
             live = [
-                p for p, s in slots.items() if not s.index.ndim and s.index >= layout.fixed.size
+                p for p, s in slots.items() if not s.place.ndim and s.place >= layout.fixed.size
             ]
             raise _not_one(self.path, live, "set-point or load that an event can step")
         amount = self.by if self.to is None else self.to
-        return slot.index - layout.fixed.size, amount, self.to is not None, True
+        return slot.place - layout.fixed.size, amount, self.to is not None, True
 
 
 def _not_one(name: str, names: Sequence[str], what: str) -> ValueError:

@@ -27,7 +27,7 @@ GENERATOR_INPUTS = {"p": "free", "q": "free", "v_set": "positive", "rating": "po
 class Slot(NamedTuple):
     """A parameter's positions among the values, and how it was declared."""
 
-    index: Positions
+    place: Positions
     kind: str
 
 

@@ -46,5 +46,6 @@ def power_flow(grid: Case | System, *, throw: bool = True) -> PowerFlow:
     ok = _solve(topology, jax.lax.stop_gradient(network))[0].ok
     flow, _ = _solve(topology, constant_unless(ok, network))
     blank = jnp.zeros_like(flow.p)
-    unsolved = PowerFlow(flow.buses, flow.generators, *network.guess, blank, blank, ok)
+    magnitude, angle = network.guess
+    unsolved = PowerFlow(flow.buses, flow.generators, magnitude, angle, blank, blank, ok)
     return jax.tree.map(lambda a, b: jnp.where(ok, a, b), flow, unsolved)

@@ -69,7 +69,9 @@ class Network(NamedTuple):
             Phasor(column(topology.loads, "p"), column(topology.loads, "q")),
             Phasor(column(topology.shunts, "g"), column(topology.shunts, "b")),
             StaticBranch(
-                *(column(branches, key) for key in ("r", "x", "b")),
+                column(branches, "r"),
+                column(branches, "x"),
+                column(branches, "b"),
                 column(branches, "ratio", 1.0),
                 column(branches, "shift"),
             ),
@@ -88,14 +90,15 @@ class Verdict(NamedTuple):
     def explain(self, topology: Topology) -> ValueError:
         if not self.agreed:
             name, bus = topology.generators[self.dissenter]
+            units = f"{name.rpartition('_')[0]}_*"
             return ValueError(
                 f"The units on {topology.buses[bus]!r} have different voltage set-points. Give "
-                f"them one `v_set`, as in system.set({{'{name.rpartition('_')[0]}_*.v_set': 1.02}})."
+                f"them one `v_set`, as in system.set({{'{units}.v_set': 1.02}})."
             )
         return ValueError(
-            f"The power flow did not converge: at best, {self.mismatch:.3g} pu was unbalanced at "
-            f"{topology.buses[self.worst_bus]!r}. Check that the network can carry the dispatch "
-            "and the loads (in pu, not MW), or give the buses better starting voltages."
+            f"The power flow did not converge: at best, {self.mismatch:.3g} pu was unbalanced "
+            f"at {topology.buses[self.worst_bus]!r}. Check that the network can carry the "
+            "dispatch and the loads (in pu, not MW), or give the buses better starting voltages."
         )
 
 
@@ -162,7 +165,7 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
     def surplus(data: Any, local: Array, ports: Array) -> tuple[Array, Array]:
         """Return the power that each element puts into its buses."""
         branches, net, admittance = data
-        a1, m1, a2, m2, angle, magnitude = lax.split(ports, [m, m, m, m, n, n])
+        a1, m1, a2, m2, _, magnitude = lax.split(ports, [m, m, m, m, n, n])
         near, far = Phasor.unit(a1) * m1, Phasor.unit(a2) * m2
         _, into_near, into_far = branches.currents(near, far)
         powers = (

@@ -111,16 +111,16 @@ def simulate(
     layout, times = system._layout, check_times(ts)
     events = [events] if isinstance(events, AbstractEvent) else events
     first = np.asarray(ts)[0] if is_known(ts) else times[0]
-    start = first if start is None else start
-    if is_known(start, first) and not -math.inf < np.asarray(start) <= first:
-        raise ValueError(f"The run starts at {start} s, so `ts` cannot start at {first} s.")
-    changes = resolve(layout, events, start)
+    t0: Any = first if start is None else start
+    if is_known(t0, first) and not -math.inf < np.asarray(t0) <= first:
+        raise ValueError(f"The run starts at {t0} s, so `ts` cannot start at {first} s.")
+    changes = resolve(layout, events, t0)
     selection = choose(layout, as_patterns(outputs), frame)
 
     steady, diagnosis = steady_state(layout, system._values)
     if throw and is_known(diagnosis) and not diagnosis.ok:
         raise jax.tree.map(np.asarray, diagnosis).explain(layout)
-    settings = tuple(jnp.asarray(x, float) for x in (start, rtol, atol, max_step))
+    settings = tuple(jnp.asarray(x, float) for x in (t0, rtol, atol, max_step))
     plan = (selection, solver or Kvaerno5(), int(max_steps))
     solution, outcome = _run(*plan, steady, diagnosis, changes, times, settings)
     if throw:

@@ -25,7 +25,7 @@ class Finding(NamedTuple):
     """The first entry that fails a check, its value, and the value that it should not pass."""
 
     failed: Bool[Array, ""]
-    index: Int[Array, ""]
+    entry: Int[Array, ""]
     value: Float[Array, ""]
     bound: Float[Array, ""]
 
@@ -56,7 +56,7 @@ class Diagnosis(NamedTuple):
             path, slot = next(
                 item
                 for item in layout.parameters.items()
-                if np.any(item[1].index == self.parameter.index)
+                if np.any(item[1].place == self.parameter.entry)
             )
             rule = _RULES.get(slot.kind, "a number") + (
                 "" if slot.kind == "limit" else " and finite"
@@ -66,11 +66,11 @@ class Diagnosis(NamedTuple):
             return self.power_flow.explain(layout.topology)
         finding = next(f for f in (self.limit, self.bound, self.rest) if f.failed)
         if finding is self.limit:
-            quantity, lower, upper = _limit_names(layout)[finding.index]
+            quantity, lower, upper = _limit_names(layout)[finding.entry]
             path = upper if finding.value > finding.bound else lower
             need = f"the power flow needs {quantity} of {finding.value:.4g} pu"
         else:
-            path = layout.unknown_names[finding.index]
+            path = layout.unknown_names[finding.entry]
             need = f"the power flow needs {path} = {finding.value:.4g}"
         opening = f"{path.partition('.')[0]!r} cannot start in steady state"
         if finding is self.rest:
@@ -99,7 +99,7 @@ def network_of(layout: Layout, values: Float[Array, " values"]) -> Network:
 
     def lookup(names: Sequence[str], key: str, default: float) -> Array:
         slots = [layout.parameters.get(f"{name}.{key}") for name in names]
-        found = take(values, np.array([0 if slot is None else slot.index for slot in slots], int))
+        found = take(values, np.array([0 if slot is None else slot.place for slot in slots], int))
         return jnp.where(np.array([slot is None for slot in slots], bool), default, found)
 
     return Network.gather(layout.topology, take(values, layout.guess), lookup)
@@ -108,7 +108,7 @@ def network_of(layout: Layout, values: Float[Array, " values"]) -> Network:
 def _check_parameters(layout: Layout, values: Array) -> Finding:
     kinds = np.full(layout.n_values, "free", object)
     for slot in layout.parameters.values():
-        kinds[slot.index] = slot.kind
+        kinds[slot.place] = slot.kind
     bad = jnp.isnan(values) | (jnp.isinf(values) & (kinds != "limit"))
     bad |= ((values <= 0) & (kinds == "positive")) | ((values < 0) & (kinds == "non_negative"))
     return Finding.first(bad, values)

@@ -34,14 +34,14 @@ class System(eqx.Module):
         return [path for path in paths if slots[path].kind != "set_point"] or list(paths)
 
     def get(self, *patterns: str) -> dict[str, Array]:
-        """Return parameters by path: all if no pattern is given, and set-points if they are named."""
+        """Return parameters by path: all if no pattern is given, and set-points only by name."""
         slots = self._layout.parameters
         paths = [path for pattern in patterns or ("*",) for path in self._paths(pattern)]
         needs_start = any(slots[path].kind == "set_point" for path in paths)
         values = start(self).values if needs_start else self._values
         if is_known(values):
             values = np.asarray(values)
-        return {path: jnp.asarray(values[..., slots[path].index]) for path in paths}
+        return {path: jnp.asarray(values[..., slots[path].place]) for path in paths}
 
     def set(self, params: Mapping[str, ArrayLike]) -> "System":
         """Return a copy with new values. A pattern sets all that it fits, and later keys win."""
@@ -51,7 +51,7 @@ class System(eqx.Module):
                 raise ValueError(f"The value for {pattern!r} is {value!r}, not a real number.")
             number = jnp.asarray(value, float)
             for path in self._paths(pattern):
-                index = slots[path].index
+                index = slots[path].place
                 if slots[path].kind == "set_point":
                     unit = path.partition(".")[0]
                     inputs = [k for k in ("p", "q", "v_set") if f"{unit}.{k}" in slots]

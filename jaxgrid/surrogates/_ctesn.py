@@ -72,7 +72,7 @@ class CTESN(eqx.Module):
         batch_size: int | None = None,
         **options: Any,
     ) -> "CTESN":
-        """Run a study and fit a surrogate to it. Repeated and failed runs are left out with a warning.
+        """Run a study and fit to it. Repeated and failed runs are left out with a warning.
 
         Args:
             study: What to stand in for.

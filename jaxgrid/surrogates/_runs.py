@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -36,13 +37,13 @@ class Runs(NamedTuple):
     event_times: Float[np.ndarray, "points events"]
 
 
-def time_grid(nominal: Solution) -> Float[np.ndarray, " k"]:
+def time_grid(step_times: Float[Array, " steps"]) -> Float[np.ndarray, " k"]:
     """Return the solver's accepted times, with long steps divided evenly."""
-    steps = np.unique(nominal.step_times)
+    steps = np.unique(step_times)
     longest = (steps[-1] - steps[0]) / _LEAST_INTERVALS
     pieces = [
         np.linspace(a, b, int(np.ceil((b - a) / longest - 1e-9)) or 1, endpoint=False)
-        for a, b in zip(steps[:-1], steps[1:], strict=True)
+        for a, b in pairwise(steps)
     ]
     return np.concatenate([*pieces, steps[-1:]])
 
@@ -71,7 +72,7 @@ def run_study(
         _check_nominal(study, template)
         grid = np.asarray(template.ts)
         if template.step_times is not None and study._takes("ts"):
-            grid = time_grid(template)
+            grid = time_grid(template.step_times)
             options["ts"] = jnp.asarray(grid)
         if len(grid) < 2 or np.diff(grid).min() <= 0:
             raise ValueError("A surrogate needs a study whose times increase, and at least two.")

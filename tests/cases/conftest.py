@@ -1,0 +1,17 @@
+import numpy as np
+import pytest
+
+
+@pytest.fixture(scope="session")
+def reference_error(root):
+    """Return the largest error, Hz, of any machine against a stored trace."""
+
+    def error(sol, buses, cig, gfm, offset=0):
+        path = root / "tests" / "data" / f"freq_{buses}bus_cig{cig:.2f}_gfm{gfm:.2f}.csv"
+        table = np.genfromtxt(path, delimiter=",", names=True)
+        np.testing.assert_allclose(sol.ts, table["t"])
+        columns = table.dtype.names[1:]
+        found = sol[[f"gen_{int(name[3:]) + offset}_1.speed" for name in columns]]
+        return np.abs(60 * found - np.array([table[name] for name in columns])).max()
+
+    return error

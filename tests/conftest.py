@@ -1,0 +1,40 @@
+"""Shared settings and fixtures.
+
+Compiling takes most of the suite's time. Modules that compile the same programs share an
+`xdist_group`, so that one worker runs them all.
+"""
+
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_enable_x64", True)
+settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("xdist_group") is None:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def reference_dir():
+    """The folder of other people's data, which the repository does not hold."""
+    folder = Path(os.environ.get("JAXGRID_REFERENCE_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        reason = f"No reference data at {folder}. Set JAXGRID_REFERENCE_DATA to its folder."
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    return folder

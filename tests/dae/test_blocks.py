@@ -1,0 +1,42 @@
+"""Block elimination against a dense solve."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxgrid.dae import BlockStructure, Element
+
+
+@settings(max_examples=5)
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(1, 3)), min_size=1, max_size=5))
+def test_solves_and_transposed_solves_match_the_dense_matrix(sizes):
+    rng, n_shared = np.random.default_rng(len(sizes)), 4
+    counts = np.array(sizes).T
+    local, ports = (np.split(rng.permutation(c.sum()), np.cumsum(c)[:-1]) for c in counts)
+    n_local, n = counts[0].sum(), counts[0].sum() + n_shared
+    order = np.concatenate([[*a, *(n_local + b)] for a, b in zip(local, ports, strict=True)])
+    matrix = np.zeros((len(order),) * 2)
+    matrix[np.ix_(order, order)] = scipy.linalg.block_diag(
+        *(rng.normal(size=(k + p, k + p)) for k, p in sizes)
+    )
+    targets = rng.integers(n_shared, size=counts[1].sum())
+    structure = BlockStructure(list(map(Element, local, ports)), targets, n_shared)
+    y, rhs, columns = rng.normal(size=(3, n))
+    diagonal, rows = 5 + rng.random(n), rng.random(n) < 0.8
+
+    def function(local, ports):
+        return jnp.split(jnp.sin(matrix @ jnp.concatenate([local, ports])), [n_local])
+
+    @jax.jit
+    def both(y, rhs, diagonal, rows, columns):
+        factors = structure.factor(function, y, diagonal, rows, columns)
+        jacobian = jax.jacfwd(structure.assemble, 1)(function, y)
+        return jacobian, factors.solve(rhs), factors.transpose().solve(rhs)
+
+    jacobian, x, x_transposed = both(y, rhs, diagonal, rows, columns)
+    dense = np.diag(diagonal) - rows[:, None] * np.asarray(jacobian) * columns
+    np.testing.assert_allclose(dense @ x, rhs, atol=1e-10)
+    np.testing.assert_allclose(dense.T @ x_transposed, rhs, atol=1e-10)

@@ -1,0 +1,47 @@
+"""The code in the README and the docs runs, and so does the demo."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import jaxgrid as jg
+
+pytestmark = pytest.mark.xdist_group("14 buses")
+ROOT = Path(__file__).parents[1]
+CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if CODE.search(page.read_text())], ids=lambda page: page.name
+)
+def test_page_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, capsys):
+    """A comment after a `print` starts with what it prints."""
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(CODE.findall(page.read_text()))
+    script = tmp_path / "page.py"
+    script.write_text(code)
+    runpy.run_path(str(script))
+    promised = re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE)
+    printed = capsys.readouterr().out.splitlines()
+    assert promised and len(printed) == len(promised)
+    for line, comment in zip(printed, promised, strict=True):
+        assert comment.startswith(line)
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_frequency_example(tmp_path, capsys):
+    runpy.run_path(str(ROOT / "examples" / "frequency_study.py"))["main"](["--output", str(tmp_path)])
+    printed = capsys.readouterr()
+    assert "59.628 Hz" in printed.out and not printed.err
+    ctesn, linear = map(float, re.findall(r"^(?:CTESN|Linear \w+) +(\S+)", printed.out, re.M))
+    assert 0 < ctesn < min(linear, 4)
+    assert len(jg.load(tmp_path / "surrogate.npz").names) == 47
+    assert {path.name for path in tmp_path.glob("*.png")} == {"traces.png", "maps.png"}
