@@ -1,11 +1,12 @@
 """Stiff power-grid dynamics as a JAX function."""
 
-from . import cases, dae, devices
+from . import cases, dae, devices, identification
 from ._errors import SimulationError
 from ._metrics import nadir, rocof, settling_time
 from ._solution import Solution
 from ._study import Study
 from .analysis._modes import modes
+from .formats._records import read_record
 from .formats._saved import load, save
 from .grid._case import Case
 from .grid._events import Step, TripGenerator
@@ -13,6 +14,8 @@ from .grid._operating_point import power_flow
 from .grid._records import Bus, Generator, Line, Load, Shunt, Transformer
 from .grid._simulate import simulate
 from .grid._system import System
+from .identification._identify import identify
+from .identification._record import Record
 from .surrogates._ctesn import CTESN
 
 __all__ = [
@@ -22,6 +25,7 @@ __all__ = [
     "Generator",
     "Line",
     "Load",
+    "Record",
     "Shunt",
     "SimulationError",
     "Solution",
@@ -33,10 +37,13 @@ __all__ = [
     "cases",
     "dae",
     "devices",
+    "identification",
+    "identify",
     "load",
     "modes",
     "nadir",
     "power_flow",
+    "read_record",
     "rocof",
     "save",
     "settling_time",

@@ -40,9 +40,10 @@ def matches(pattern: str, names: Collection[str]) -> list[str]:
 def unknown(name: str, names: Collection[str], what: str) -> UnknownNameError:
     """Return the error for a name that matches nothing, with the nearest ones that exist."""
     head, _, tail = name.partition(".")
-    leaf = name.rpartition(".")[2].lower()
+    leaf = name.rpartition(".")[2]
     same_unit = matches(f"{head}.*", names) if tail else []
-    near = [n for n in same_unit if n.rpartition(".")[2].lower() == leaf][:3]
+    near = [n for n in same_unit if n.rpartition(".")[2] == leaf][:3]
+    near = near or [n for n in same_unit if n.rpartition(".")[2].lower() == leaf.lower()][:3]
     near = near or difflib.get_close_matches(name, same_unit or names, n=3, cutoff=0.5)
     if near:
         hint = f"Did you mean {' or '.join(map(repr, near))}?"

@@ -38,7 +38,9 @@ def test_links_lead_somewhere():
 
 
 def test_frequency_example(tmp_path, capsys):
-    runpy.run_path(str(ROOT / "examples" / "frequency_study.py"))["main"](["--output", str(tmp_path)])
+    runpy.run_path(str(ROOT / "examples" / "frequency_study.py"))["main"](
+        ["--output", str(tmp_path)]
+    )
     printed = capsys.readouterr()
     assert "59.628 Hz" in printed.out and not printed.err
     ctesn, linear = map(float, re.findall(r"^(?:CTESN|Linear \w+) +(\S+)", printed.out, re.M))

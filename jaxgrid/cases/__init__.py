@@ -1,5 +1,7 @@
 """Built-in systems and published studies."""
 
 from ._frequency import frequency_study
+from ._identification import identification_study
+from ._ieee import ieee
 
-__all__ = ["frequency_study"]
+__all__ = ["frequency_study", "identification_study", "ieee"]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ._newton import rms
-from ._problem import Count, Flag, Scalar, Vector
+from ._problem import Count, Flag, Scalar, Vector, count_before
 
 _TARGET = 0.35  # The error that a new step length aims at, as a share of the tolerance.
 _WORTH_GROWING = 1.4  # A longer step costs a factorisation, so smaller gains are passed over.
@@ -46,9 +46,15 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
     def wrap(self, direction: Any) -> "StepControl":
         return self
 
-    def _end(self, t: Scalar, h: Scalar, ahead: Any) -> Scalar:
-        stop = jnp.min(self.breaks, where=ahead, initial=jnp.inf)
+    def _end(self, t: Scalar, h: Scalar, stop: Scalar) -> Scalar:
         return jnp.minimum(t + jnp.minimum(h, self.max_step), stop)
+
+    def _next_break(self, t: Scalar, passed: bool) -> Scalar:
+        """Return the first break from `t` on, or after `t` if any there has `passed`."""
+        if not len(self.breaks):
+            return jnp.array(jnp.inf)
+        i = count_before(self.breaks, t, inclusive=passed)
+        return self.breaks.at[i].get(mode="fill", fill_value=jnp.inf)
 
     def init(
         self,
@@ -62,7 +68,7 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         error_order: Any,
     ) -> tuple[Scalar, Control]:
         state = Control(jnp.full((), _TARGET, float), jnp.array(True), jnp.zeros((), int))
-        return self._end(t0, self.first_step, self.breaks >= t0), state
+        return self._end(t0, self.first_step, self._next_break(t0, False)), state
 
     def adapt_step_size(
         self,
@@ -87,7 +93,7 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         # change of a parameter leaves the sequence of steps exactly as it is.
         rung = jnp.round(_RUNGS * jnp.log2((t1 - t0) * jnp.clip(factor, 0.1, 10)))
         h = jnp.exp2(rung / _RUNGS)
-        on_break = accept & jnp.any(self.breaks == t1)
+        on_break = accept & (self._next_break(t1, False) == t1)
         t = jnp.where(accept, t1, t0)
         h = jnp.where(on_break, self.first_step, h)
         stuck = ~accept & ((h < self.min_step) | (t + h <= t))
@@ -97,4 +103,4 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         result = diffrax.RESULTS.where(
             stuck, diffrax.RESULTS.dt_min_reached, diffrax.RESULTS.successful
         )
-        return accept, t, self._end(t, h, self.breaks > t), False, state, result
+        return accept, t, self._end(t, h, self._next_break(t, True)), False, state, result

@@ -16,6 +16,12 @@ Mask: TypeAlias = Bool[Array, " n"]
 Count: TypeAlias = Int[Array, ""]
 
 
+def count_before(times: Float[Array, " times"], t: Any, inclusive: bool = False) -> Array:
+    """Count the sorted `times` before `t`, or up to it. A few are compared, and many bisected."""
+    method = "compare_all" if len(times) <= 1024 else "scan"
+    return jnp.searchsorted(times, t, "right" if inclusive else "left", method=method).astype(int)
+
+
 class AbstractFactors(eqx.Module):
     """A square matrix in a form that is cheap to solve with."""
 
@@ -74,7 +80,7 @@ class AbstractDAE(eqx.Module):
 
     def piece(self, t: Float[Array, "*times"]) -> Int[Array, "*times"]:
         """Count the breaks before `t`. A break's own time belongs to the piece that it ends."""
-        return jnp.sum(self.breaks < t[..., None], axis=-1)
+        return count_before(self.breaks, t)
 
 
 class DAE(AbstractDAE):

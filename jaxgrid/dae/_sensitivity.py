@@ -21,7 +21,7 @@ from jaxtyping import Array, Float
 
 from ._blocks import take
 from ._newton import Root, newton, rms, select
-from ._problem import AbstractDAE, AbstractFactors, Count, Flag, Mask, Scalar, Vector
+from ._problem import AbstractDAE, AbstractFactors, Count, Flag, Mask, Scalar, Vector, count_before
 from ._solver import AbstractKvaerno, DAETerm
 from ._step import Cache, Stage, Step, first_stage
 from ._tableau import polynomial
@@ -165,8 +165,8 @@ class Replay(eqx.Module):
     def _over_samples(self, n: Count, wanted: Flag, body: Callable[..., Any], state: Any) -> Any:
         """Fold `body(j, due, state)` over the samples that step `n` produced."""
         ts = self.inputs.ts
-        first = jnp.where(n == 0, 0, jnp.sum(ts <= self.times[n]))
-        count = jnp.where(wanted, jnp.sum(ts <= self.times[n + 1]) - first, 0)
+        first = jnp.where(n == 0, 0, count_before(ts, self.times[n], inclusive=True))
+        count = jnp.where(wanted, count_before(ts, self.times[n + 1], inclusive=True) - first, 0)
 
         def visit(i: Count, state: Any) -> Any:
             return body(jnp.minimum(first + i, len(ts) - 1), i < count, state)

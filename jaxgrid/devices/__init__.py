@@ -1,5 +1,6 @@
 """The equations of one unit: machines, inverters, their controls, and the contract they follow."""
 
+from ._droop_units import DroopGenerator, DroopInverter
 from ._exciters import ExciterTypeI, ExciterTypeII, FixedField, IntegratorExciter
 from ._filters import LCLFilter
 from ._governors import FixedTorque, GovernorTypeI, GovernorTypeII
@@ -28,6 +29,8 @@ __all__ = [
     "AndersonFouadMachine",
     "CurrentModeControl",
     "DroopControl",
+    "DroopGenerator",
+    "DroopInverter",
     "ExciterTypeI",
     "ExciterTypeII",
     "FixedField",

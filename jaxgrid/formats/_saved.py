@@ -1,87 +1,46 @@
-"""Saved models: an `.npz` of arrays keyed by pytree path, and a JSON entry. Nothing is pickled."""
+"""Saving and loading surrogates and identified models."""
 
-import dataclasses
-import json
 import os
-import uuid
-import zipfile
-import zlib
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._archive import arrays_of, opened, static_fields, write
 from .._errors import require_float64
+from ..identification._arx import ARX
+from ..identification._files import read_arx, read_neural_ode, write_predictor
+from ..identification._neural_ode import NeuralODE
 from ..surrogates._ctesn import CTESN
 from ..surrogates._rbf import CubicRBF
 from ..surrogates._reservoir import Reservoir
 
-FORMAT_VERSION = 1
-_HEADER = "jaxgrid"
-_MAX_BYTES = 8 * 2**30
 
-
-def save(path: str | os.PathLike[str], model: CTESN) -> None:
-    """Write a surrogate. An existing file is replaced only once the new one is whole."""
-    if not isinstance(model, CTESN):
-        raise ValueError(f"Call `save(path, model)` with a CTESN, not a {type(model).__name__}.")
-    static = {
-        f.name: getattr(model, f.name)
-        for f in dataclasses.fields(model)
-        if f.metadata.get("static")
-    }
-    header = json.dumps({"format": FORMAT_VERSION, "kind": "CTESN", **static})
-    arrays: dict[str, Any] = {
-        jax.tree_util.keystr(key, simple=True, separator="."): np.asarray(leaf)
-        for key, leaf in jax.tree.flatten_with_path(model)[0]
-    }
-    target = Path(path)
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save {target}: create the folder {target.parent} first.")
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            np.savez(file, **arrays, **{_HEADER: np.array(header)})  # pyright: ignore[reportArgumentType]
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def load(path: str | os.PathLike[str]) -> CTESN:
-    """Read what `save` wrote, up to 8 GB of it."""
-    require_float64("A surrogate")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(entry.file_size for entry in archive.infolist())
-        if size > _MAX_BYTES:
-            raise ValueError(
-                f"it unpacks to {size / 2**30:.0f} GB, and the limit is {_MAX_BYTES // 2**30}"
-            )
-        with np.load(path, allow_pickle=False) as arrays:
-            if _HEADER not in arrays:
-                raise ValueError("it was not written by `jg.save`")
-            header = json.loads(arrays[_HEADER].item())
-            if header["format"] != FORMAT_VERSION:
-                raise ValueError(
-                    f"it has format {header['format']} and this release reads {FORMAT_VERSION}, "
-                    "so upgrade jaxgrid"
-                )
-            if header["kind"] != "CTESN":
-                raise ValueError(f"it holds a {header['kind']!r}, which this release does not know")
-            return _read_ctesn(header, arrays)
-    except ValueError as error:
-        raise ValueError(f"Cannot load {path}: {error}.") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError) as error:
+def save(path: str | os.PathLike[str], model: CTESN | NeuralODE | ARX) -> None:
+    """Write a model. An existing file is replaced only once the new one is whole."""
+    if type(model).__name__ not in _READERS:
         raise ValueError(
-            f"Cannot load {path}: it is damaged or is no saved model ({error}). Save it again."
-        ) from error
+            f"Call `save(path, model)` with one of {list(_READERS)}, not a {type(model).__name__}."
+        )
+    if isinstance(model, CTESN):
+        write(path, {"kind": "CTESN", **static_fields(model)}, arrays_of(model))
+    else:
+        write_predictor(path, model)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Return the model that `save` wrote, of up to 8 GB."""
+    with opened(path) as (header, arrays):
+        if header["kind"] == "checkpoint":
+            raise ValueError("it is a checkpoint, so pass it to `jg.identify` as `checkpoint=`")
+        if header["kind"] not in _READERS:
+            raise ValueError(f"it holds a {header['kind']!r}, which this release does not know")
+        return _READERS[header["kind"]](header, arrays)
 
 
 def _read_ctesn(header: dict[str, Any], arrays: Any) -> CTESN:
+    require_float64("A surrogate")
     names = {key: tuple(header[key]) for key in ("parameters", "names", "machines")}
     sizes = {key: len(value) for key, value in names.items()}
 
@@ -116,3 +75,6 @@ def _read_ctesn(header: dict[str, Any], arrays: Any) -> CTESN:
         event_times=read("event_times", "runs", "events", finite=False),
         online=read("online", "machines", kind=bool),
     )
+
+
+_READERS = {"CTESN": _read_ctesn, "NeuralODE": read_neural_ode, "ARX": read_arx}

@@ -58,6 +58,13 @@ def build_system(case: "Case", dynamic_lines: bool) -> System:
     layout = layout_of(Blueprint(topology_of(case), tuple(units), case.base_power, case.frequency))
     values = np.ones(layout.n_values)  # The values without a path say that each unit is online.
     values[layout.guess] = starting_voltages(case)
+    if case.initial_frequency not in (None, case.frequency):
+        if dynamic_lines or layout.with_role("source"):
+            raise ValueError(
+                f"A system with dynamic lines or an ideal source starts at {case.frequency} Hz, "
+                f"not at {case.initial_frequency}. Leave `initial_frequency` out."
+            )
+        values[layout.initial_speed] = np.asarray(case.initial_frequency) / case.frequency
     for path, slot in layout.parameters.items():
         values[slot.place] = numbers[path]
     with jax.ensure_compile_time_eval():

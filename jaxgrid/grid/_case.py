@@ -35,6 +35,7 @@ class Case:
         branches: Lines and transformers.
         base_power: The system base, MVA.
         frequency: The nominal frequency, Hz.
+        initial_frequency: That of the steady state, Hz, if it is not the nominal one.
     """
 
     buses: Sequence[Bus]
@@ -45,10 +46,11 @@ class Case:
     shunts: Sequence[Shunt] = ()
     base_power: float = 100.0
     frequency: float = 60.0
+    initial_frequency: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("base_power", "frequency"):
-            if not 0 < getattr(self, name) < math.inf:
+        for name in ("base_power", "frequency", "initial_frequency"):
+            if getattr(self, name) is not None and not 0 < getattr(self, name) < math.inf:
                 raise ValueError(f"`{name}` is {getattr(self, name)}, but must be positive.")
         for name, kind in _KINDS.items():
             object.__setattr__(self, name, tuple(getattr(self, name)))

@@ -13,9 +13,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from ..dae import AbstractDAE, AbstractEquations, AbstractFactors, take
+from ..dae import AbstractEquations, AbstractFactors, take
 from ..devices._network import DynamicLine
 from ..devices._phasor import Phasor
 from ._banks import Bank, Fields, Router
@@ -209,23 +209,3 @@ def grid_equations(layout: Layout, fixed: Array, live: Array) -> GridEquations:
     fields = layout.fixed.split(fixed), layout.live.split(live)
     gain = _gain(layout, jnp.concatenate([fixed, live]), *fields)
     return GridEquations(_mass(layout, *fields), layout, fixed, live, gain)
-
-
-class GridDAE(AbstractDAE):
-    """A system whose live values, and so its masses and gains, change at `breaks`."""
-
-    layout: Layout = eqx.field(static=True)
-    breaks: Float[Array, " events"]
-    fixed: Float[Array, " fixed"]
-    live: Float[Array, "events+1 live"]
-    mass: Float[Array, "events+1 unknowns"]
-    gain: Float[Array, "events+1 ports"]
-
-    def __init__(self, layout: Layout, breaks: Array, fixed: Array, live: Array) -> None:
-        self.layout, self.breaks, self.fixed, self.live = layout, breaks, fixed, live
-        pieces = jax.vmap(partial(grid_equations, layout, fixed))(live)
-        self.mass, self.gain = pieces.mass, pieces.gain
-
-    def equations(self, piece: Int[Array, ""]) -> GridEquations:
-        live, mass, gain = self.live[piece], self.mass[piece], self.gain[piece]
-        return GridEquations(mass, self.layout, self.fixed, live, gain)

@@ -6,15 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._errors import is_known
 from .._names import is_pattern, unknown
-from ._equations import GridDAE
-from ._layout import Layout
+from ._layout import Layout, Slot
 
 
 class Changes(NamedTuple):
@@ -87,15 +85,21 @@ class Step(AbstractEvent):
             raise ValueError(f"The step in {self.path!r} needs exactly one of `by=` and `to=`.")
 
     def _change(self, layout: Layout) -> tuple[Any, Any, bool, Any]:
-        slots = layout.parameters
-        slot = slots.get(self.path)
-        if slot is None or slot.place.ndim or slot.place < layout.fixed.size:
-            live = [
-                p for p, s in slots.items() if not s.place.ndim and s.place >= layout.fixed.size
-            ]
-            raise _not_one(self.path, live, "set-point or load that an event can step")
         amount = self.by if self.to is None else self.to
-        return slot.place - layout.fixed.size, amount, self.to is not None, True
+        return live_position(layout, self.path), amount, self.to is not None, True
+
+
+def live_position(layout: Layout, path: str) -> int:
+    """Return where a value that may change during a run lies among the live ones."""
+
+    def is_live(slot: Slot) -> bool:
+        return not slot.place.ndim and bool(slot.place >= layout.fixed.size)
+
+    slots = layout.parameters
+    if path not in slots or not is_live(slots[path]):
+        live = [name for name, slot in slots.items() if is_live(slot)]
+        raise _not_one(path, live, "set-point or load that an event can step")
+    return int(slots[path].place) - layout.fixed.size
 
 
 def _not_one(name: str, names: Sequence[str], what: str) -> ValueError:
@@ -131,26 +135,3 @@ def resolve(layout: Layout, events: Sequence[AbstractEvent], t0: ArrayLike) -> C
     kinds = (float, int, float, bool, bool)
     pairs = zip(columns, kinds, strict=True)
     return Changes(*((np if is_known(c) else jnp).array(c, kind) for c, kind in pairs))  # pyright: ignore[reportArgumentType]
-
-
-def schedule(
-    layout: Layout, values: Float[Array, " values"], changes: Changes, ts: Float[Array, " times"]
-) -> tuple[GridDAE, Bool[Array, " events"]]:
-    """Return the system's DAE through the events, and which events are sound."""
-    sound = changes.valid & (changes.at >= ts[0]) & jnp.isfinite(changes.amount)
-    at = jnp.where(sound, changes.at, jnp.inf)
-    # A sample that only rounding puts after an event is still meant to be from before it.
-    due, samples = jax.lax.stop_gradient((at, ts))
-    near = samples[jnp.searchsorted(samples, due + 1e-12 * (1 + jnp.abs(due)), side="right") - 1]
-    at = jnp.where(near > due, near + (at - due), at)
-    order = jnp.argsort(at)
-    fixed, live = jnp.split(values, [layout.fixed.size])
-
-    def apply(live: Array, event: Any) -> tuple[Array, Array]:
-        target, amount, replaces = event
-        live = live.at[target].set(amount + jnp.where(replaces, 0, live[target]))
-        return live, live
-
-    targets, amounts = jnp.where(sound, changes.target, 0), jnp.where(sound, changes.amount, 0)
-    _, after = jax.lax.scan(apply, live, (targets[order], amounts[order], changes.replaces[order]))
-    return GridDAE(layout, at[order], fixed, jnp.vstack([live, after])), sound

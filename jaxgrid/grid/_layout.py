@@ -74,6 +74,7 @@ class Layout:
         self.fixed, self.live, self.local = Packing(), Packing(), Packing()
         self.input_fields = {name: self.fixed.add(self.n_generators) for name in GENERATOR_INPUTS}
         self.guess = self.fixed.indices[self.fixed.add(2, self.n_buses)]
+        self.initial_speed = self.fixed.indices[self.fixed.add()]
         self.online_field = self.live.add(len(units))
         self.banks = make_banks(units, self.base_speed, self.fixed, self.live, self.local)
         self.n_states = self.frame_angle = self.local.size

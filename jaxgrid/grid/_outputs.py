@@ -14,8 +14,9 @@ from .._solution import Directory, Table
 from ..dae import take
 from ..devices._phasor import Phasor
 from ._banks import Fields, is_phasor
-from ._equations import GridDAE, at_buses, give_outputs, unit_scale
+from ._equations import at_buses, give_outputs, unit_scale
 from ._layout import Layout, scalar_names
+from ._schedule import GridDAE
 from ._start import SteadyState
 
 # What a unit's `active_power` counts: generation, or else what flows into it from its first bus.
@@ -175,7 +176,7 @@ class Selection:
                 unknowns[field] = values.reshape(indices[field].shape)
             turn = reference[0] if nominal else steady.y[self.reference] - reference[0]
             blocks = self._catalogue.evaluate(
-                unknowns, turn, dae.fixed, dae.live[piece], steady.angles
+                unknowns, turn, dae.fixed, dae.live_values(piece), steady.angles
             )
             return [take(blocks[block], np.array(rows)) for block, rows in self._rows.items()]
 

@@ -1,7 +1,7 @@
 """Run a system through its events."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,9 +14,11 @@ from .._errors import SimulationError, constant_unless, is_known, raise_unless, 
 from .._names import Patterns, as_patterns
 from .._solution import Solution, check_times
 from ..dae import AbstractKvaerno, Kvaerno5, Report, integrate
-from ._events import AbstractEvent, Changes, resolve, schedule
+from ._events import AbstractEvent, Changes, resolve
+from ._inputs import Inputs, resolve_inputs, with_initial
 from ._layout import Layout
 from ._outputs import Selection, choose
+from ._schedule import schedule
 from ._start import Diagnosis, SteadyState, steady_state
 from ._system import System
 
@@ -25,12 +27,14 @@ class _Outcome(NamedTuple):
     """What is needed to say why a run failed."""
 
     start: Diagnosis
-    sound: Bool[Array, " events"]
+    sound: Bool[Array, " events+1"]
     report: Report
 
     def explain(self, layout: Layout) -> Exception:
         if not self.start.ok:
             return self.start.explain(layout)
+        if not self.sound[-1]:
+            return ValueError("The inputs are not finite, or their times are out of order.")
         if not self.sound.all():
             return ValueError(
                 f"events[{np.argmin(self.sound)}] is due before the run starts, has no finite "
@@ -62,13 +66,16 @@ def simulate(
     events: Sequence[AbstractEvent] = (),
     *,
     outputs: Patterns = "*",
+    inputs: Mapping[str, ArrayLike] | None = None,
+    input_ts: ArrayLike | Sequence[float] | None = None,
+    initial: Mapping[str, ArrayLike] | None = None,
     frame: str | None = None,
     start: ArrayLike | None = None,
     rtol: ArrayLike = 5e-7,
     atol: ArrayLike = 5e-7,
     solver: AbstractKvaerno | None = None,
     max_step: ArrayLike = math.inf,
-    max_steps: int = 20_000,
+    max_steps: int | None = None,
     throw: bool = True,
 ) -> Solution:
     """Simulate from the steady state at `ts[0]`. It works under `jit`, `vmap`, `grad` and `jvp`.
@@ -81,6 +88,10 @@ def simulate(
         ts: The times to sample, s. A sample at an event's time is from before it.
         events: Any number, in any order.
         outputs: Names or patterns of the outputs to keep.
+        inputs: For each path that a `Step` could move, a value for each of `input_ts`. A value
+            holds from its time until the next.
+        input_ts: The times of the inputs, s; `ts` by default.
+        initial: Values, by name in `system.unknowns`, that replace those of the steady state.
         frame: A synchronous machine with whose rotor the reported angles and phasors turn. By
             default they are in the frame that turns at nominal frequency.
         start: When the run starts, s, if that is before the first sample.
@@ -88,7 +99,7 @@ def simulate(
         atol: Absolute tolerance of a step.
         solver: `jaxgrid.dae.Kvaerno5()` by default; or `Kvaerno3()` or `Kvaerno4()`.
         max_step: The longest step, s.
-        max_steps: The run fails after this many steps.
+        max_steps: The run fails after this many steps: 20,000, and 20 more for each input time.
         throw: If false, a run that fails has `ok` false, holds its last finite state and has
             derivatives of zero, so that the rest of a batch is unharmed.
 
@@ -107,7 +118,6 @@ def simulate(
             f"{type(solver).__module__}.{type(solver).__name__} has no mass matrix, so it cannot "
             "solve a grid. Use `jaxgrid.dae.Kvaerno3()`, `Kvaerno4()` or `Kvaerno5()`."
         )
-    _check_settings(rtol=rtol, atol=atol, max_step=max_step, max_steps=max_steps)
     layout, times = system._layout, check_times(ts)
     events = [events] if isinstance(events, AbstractEvent) else events
     first = np.asarray(ts)[0] if is_known(ts) else times[0]
@@ -115,14 +125,22 @@ def simulate(
     if is_known(t0, first) and not -math.inf < np.asarray(t0) <= first:
         raise ValueError(f"The run starts at {t0} s, so `ts` cannot start at {first} s.")
     changes = resolve(layout, events, t0)
+    driven = None
+    if inputs is not None and inputs != {}:
+        driven = resolve_inputs(layout, inputs, ts if input_ts is None else input_ts, changes, t0)
+    if max_steps is None:
+        max_steps = 20_000 + (0 if driven is None else 20 * len(driven.ts))
+    _check_settings(rtol=rtol, atol=atol, max_step=max_step, max_steps=max_steps)
     selection = choose(layout, as_patterns(outputs), frame)
 
     steady, diagnosis = steady_state(layout, system._values)
     if throw and is_known(diagnosis) and not diagnosis.ok:
         raise jax.tree.map(np.asarray, diagnosis).explain(layout)
+    if initial is not None:
+        steady = steady._replace(y=with_initial(layout, steady.y, initial))
     settings = tuple(jnp.asarray(x, float) for x in (t0, rtol, atol, max_step))
     plan = (selection, solver or Kvaerno5(), int(max_steps))
-    solution, outcome = _run(*plan, steady, diagnosis, changes, times, settings)
+    solution, outcome = _run(*plan, steady, diagnosis, changes, driven, times, settings)
     if throw:
         return raise_unless(solution.ok, outcome, lambda o: o.explain(layout), solution)
     return solution
@@ -144,13 +162,14 @@ def _run(
     steady: SteadyState,
     diagnosis: Diagnosis,
     changes: Changes,
+    inputs: Inputs | None,
     ts: Float[Array, " times"],
     settings: tuple[Array, ...],
 ) -> tuple[Solution, _Outcome]:
     layout = selection.layout
     start, rtol, atol, max_step = settings
     span = jnp.concatenate([start[None], ts])
-    dae, sound = schedule(layout, steady.values, changes, span)
+    dae, sound = schedule(layout, steady.values, changes, inputs, span)
     started = diagnosis.ok & sound.all()
     reached = jnp.where(started, span, start)  # A run that cannot start takes no step.
     samples, report = integrate(
@@ -160,6 +179,8 @@ def _run(
         solver=solver,
         rtol=rtol,
         atol=atol,
+        # Inputs change often and by little, so a short first step after each would be wasted.
+        first_step=1e-6 if inputs is None else 1e-2,
         max_step=max_step,
         max_steps=max_steps,
         saved=selection.saved,
@@ -176,7 +197,7 @@ def _run(
     banks = layout.with_role("machine")
     in_banks = {int(i) for bank in banks for i in bank.units}
     machines = {name: i for name, i in layout.position.items() if i in in_banks}
-    online = dae.live[dae.piece(held[-1])][layout.live.indices[layout.online_field]]
+    online = dae.live_values(dae.piece(held[-1]))[layout.live.indices[layout.online_field]]
     solution = Solution(
         ts,
         table,

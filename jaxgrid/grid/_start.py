@@ -151,7 +151,8 @@ def _settle(layout: Layout, values: Array) -> tuple[SteadyState, Diagnosis]:
     fixed_values, live_values = jnp.split(values, [layout.fixed.size])
     fixed, live = layout.fixed.split(fixed_values), layout.live.split(live_values)
     voltage = Phasor.unit(flow.angle) * flow.magnitude
-    router, generators = at_buses(layout, voltage, 1.0), np.arange(layout.n_generators)
+    speed = values[layout.initial_speed]
+    router, generators = at_buses(layout, voltage, speed), np.arange(layout.n_generators)
     order = np.argsort([layout.position[name] for name in flow.generators])
     power = Phasor(take(flow.p, order), take(flow.q, order)) / unit_scale(layout, fixed)[generators]
     router.give(generators, {"injection": (power / router.fetch("voltage", generators)).conj()})
@@ -166,14 +167,14 @@ def _settle(layout: Layout, values: Array) -> tuple[SteadyState, Diagnosis]:
             if parameter.kind == "set_point":
                 live[field] = set_points[parameter.name]
     live_values = layout.live.join(live)
-    y = jnp.concatenate([layout.local.join(states), voltage.real, voltage.imag, jnp.zeros(1)])
+    y = jnp.concatenate([layout.local.join(states), voltage.real, voltage.imag, speed[None] - 1])
     steady = SteadyState(jnp.concatenate([fixed_values, live_values]), y, flow.angle)
 
     values, fixed_values, live_values, y = jax.lax.stop_gradient(
         (values, fixed_values, live_values, y)
     )
     equations, t = grid_equations(layout, fixed_values, live_values), jnp.zeros(())
-    rhs = equations.rhs(t, y)
+    rhs = equations.rhs(t, y).at[layout.frame_angle].set(0)
     diagnosis = Diagnosis(
         _check_parameters(layout, values),
         verdict,

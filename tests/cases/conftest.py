@@ -12,6 +12,8 @@ def reference_error(root):
         np.testing.assert_allclose(sol.ts, table["t"])
         columns = table.dtype.names[1:]
         found = sol[[f"gen_{int(name[3:]) + offset}_1.speed" for name in columns]]
-        return np.abs(60 * found - np.array([table[name] for name in columns])).max()
+        largest = np.abs(60 * found - np.array([table[name] for name in columns])).max()
+        print(f"{buses} buses at {cig}, {gfm}: {1e3 * largest:.3f} mHz")
+        return largest
 
     return error

@@ -27,7 +27,9 @@ def study():
 def test_traces_and_metrics(study, reference_error, cig, gfm, metrics):
     sol = study({"cig": cig, "gfm": gfm})
     assert reference_error(sol, 14, cig, gfm) < 0.2e-3
-    np.testing.assert_allclose([jg.nadir(sol), jg.rocof(sol), jg.settling_time(sol)], metrics, atol=2e-4)
+    np.testing.assert_allclose(
+        [jg.nadir(sol), jg.rocof(sol), jg.settling_time(sol)], metrics, atol=2e-4
+    )
 
 
 def test_sizes_and_stiffness(study):
@@ -49,7 +51,9 @@ def test_least_damped_mode(study):
 def test_initial_values(study, point):
     system = study.system(point)
     flow, buses = jg.power_flow(system), np.array([1, 2, 3, 6, 8, 14]) - 1
-    np.testing.assert_allclose(flow.magnitude[buses], [1.05, 1.04, 1.01, 1.06, 1.06, 1.009383], atol=1e-6)
+    np.testing.assert_allclose(
+        flow.magnitude[buses], [1.05, 1.04, 1.01, 1.06, 1.06, 1.009383], atol=1e-6
+    )
     angles = np.degrees(flow.angle[buses])
     np.testing.assert_allclose(angles, [0, -0.2523, -2.8753, -0.6084, 5.4613, -2.8471], atol=1e-4)
     np.testing.assert_allclose([flow.p[0], flow.q[0]], [0.255703, 0.175122], atol=1e-6)
@@ -126,7 +130,7 @@ def test_surrogate_of_the_study(study):
     sol, predicted = study(POINT), surrogate(POINT)
     assert predicted.names == sol.names and predicted.ok
     assert 60 * np.abs(predicted["gen_*.speed"] - sol["gen_*.speed"]).max() < 0.01
-    assert jg.settling_time(predicted) == pytest.approx(jg.settling_time(sol), abs=1.0)
+    assert jg.settling_time(predicted) == pytest.approx(float(jg.settling_time(sol)), abs=1.0)
 
 
 def test_bad_input(study):

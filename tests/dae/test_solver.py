@@ -39,10 +39,10 @@ RATES, DECADES = jnp.array([0.04, 3e7, 1e4]), jnp.array([0, *(4 * 10.0 ** np.ara
 
 
 @jax.jit
-def solve_robertson(k, rtol=1e-8):
-    problem = dae.DAE(robertson, jnp.array([1.0, 1.0, 0.0]), k)
+def solve_robertson(k, stops=DECADES):
+    problem = dae.DAE(robertson, jnp.array([1.0, 1.0, 0.0]), k, breaks=stops)
     # The algebraic unknown starts from a wrong guess.
-    return dae.integrate(problem, jnp.array([1.0, 0.0, 0.3]), DECADES, rtol=rtol, atol=1e-13)
+    return dae.integrate(problem, jnp.array([1.0, 0.0, 0.3]), DECADES, rtol=1e-8, atol=1e-13)
 
 
 def test_robertson_dae_matches_radau_on_its_ode_form():
@@ -55,6 +55,10 @@ def test_robertson_dae_matches_radau_on_its_ode_form():
     assert report.ok and report.steps < 1000
     assert report.factorisations < report.steps
     np.testing.assert_allclose(ys, expected, rtol=1e-6, atol=1e-12)
+    # Between steps the stiff species is interpolated at the order of the stages, which is lower.
+    interpolated, _ = solve_robertson(RATES, DECADES + np.inf)
+    np.testing.assert_allclose(interpolated[:, ::2], expected[:, ::2], rtol=1e-6, atol=1e-12)
+    np.testing.assert_allclose(interpolated[:, 1], expected[:, 1], rtol=2e-5, atol=1e-12)
 
 
 def test_a_failed_member_holds_its_state_and_spoils_no_other():
@@ -99,17 +103,17 @@ def switched_loss(p):
     bounds = (jnp.full(2, -jnp.inf), jnp.array([upper, jnp.inf]))
     problem = dae.DAE(switched, jnp.array([mass, 0.0]), size[None], at[None], bounds)
     ts = jnp.array([0.0, 0.5, 1.7, 3.0, end])
-    ys, _ = dae.integrate(problem, jnp.array([x0, 0.0]), ts, rtol=1e-9, atol=1e-9)
+    ys, _ = dae.integrate(problem, jnp.array([x0, 0.0]), ts, rtol=1e-12, atol=1e-12)
     return jnp.sum(ys**2)
 
 
 @pytest.mark.parametrize("mode", [jax.grad, jax.jacfwd])
 def test_derivatives_in_everything_match_central_differences(mode):
     """In an argument, a mass, a break's time, the start, a sample time and a bound that is met."""
-    p, loss = jnp.array([0.8, 0.7, 1.2, 0.3, 5.0, 1.1]), jax.jit(switched_loss)
-    expected = np.array([(loss(p + d) - loss(p - d)) / 2e-4 for d in 1e-4 * np.eye(6)])
+    p, loss = jnp.array([0.8, 0.7, 1.55, 0.3, 5.0, 1.1]), jax.jit(switched_loss)
+    expected = np.array([(loss(p + d) - loss(p - d)) / 2e-3 for d in 1e-3 * np.eye(6)])
     assert np.abs(expected).min() > 0.01
-    np.testing.assert_allclose(jax.jit(mode(switched_loss))(p), expected, rtol=1e-3)
+    np.testing.assert_allclose(jax.jit(mode(switched_loss))(p), expected, rtol=1e-4)
 
 
 def test_a_bounded_state_does_not_wind_up():

@@ -135,7 +135,9 @@ def test_exciter_transfer_functions(exciter, expected):
     def drive(u):
         return {"voltage": d.Phasor(1 + u, 0.0)}
 
-    found = transfer_function(exciter, drive(0.0) | {"field_voltage": 2.0}, drive, "field_voltage", S)
+    found = transfer_function(
+        exciter, drive(0.0) | {"field_voltage": 2.0}, drive, "field_voltage", S
+    )
     np.testing.assert_allclose(found, expected, rtol=1e-9)
 
 

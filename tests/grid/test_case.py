@@ -42,7 +42,7 @@ def test_power_flow_gradient(system):
     params = system.get("load_4_1.q", "branch_1_3_1.x", "gen_1_1.v_set", "branch_3_4_1.ratio")
     for path, found in jax.grad(voltage)(params).items():
         up, down = (voltage(params | {path: params[path] + h}) for h in (1e-5, -1e-5))
-        assert found == pytest.approx((up - down) / 2e-5, rel=1e-6)
+        np.testing.assert_allclose(found, (up - down) / 2e-5, rtol=1e-6)
 
 
 def test_a_power_flow_that_cannot_converge(case):

@@ -20,7 +20,7 @@ def run(system, trip=NEVER, unit="gen_2_2", path="load_4_1.p", by=0.1, at=NEVER,
 
 def test_a_trip_settles_where_the_droops_put_it(system):
     sol = run(system, trip=1.0)
-    slip = 1 - sol["gen_1_1.speed"][-1]
+    slip = 1 - float(sol["gen_1_1.speed"][-1])
     picked_up = np.diff(sol[["gen_1_1.active_power", "gen_2_1.active_power"]][:, [0, -1]])[:, 0]
     assert slip > 1e-3
     np.testing.assert_allclose(picked_up, np.array([2, 1]) * (1 / 0.05 + 2) * slip, rtol=1e-4)
@@ -41,7 +41,10 @@ def test_power_balances_at_a_bus_throughout(system):
     sol = run(system, trip=1.0, at=3.0)
     leaving = sol["branch_1_*.active_power"].sum(axis=0)
     np.testing.assert_allclose(sol["gen_1_1.active_power"], leaving, atol=1e-4)
-    demand = np.where(TS > 3, 1.6, 1.5) * (sol["bus_4.voltage_magnitude"] / jg.power_flow(system).magnitude[3]) ** 2
+    demand = (
+        np.where(TS > 3, 1.6, 1.5)
+        * (sol["bus_4.voltage_magnitude"] / jg.power_flow(system).magnitude[3]) ** 2
+    )
     np.testing.assert_allclose(sol["load_4_1.active_power"], demand, rtol=1e-10)
 
 
@@ -49,7 +52,7 @@ def test_power_balances_at_a_bus_throughout(system):
 def test_a_sample_at_an_event_is_from_before_it(system, at):
     voltage = run(system, at=at)["bus_4.voltage_magnitude"]
     i = round(10 * at)
-    assert voltage[i] == pytest.approx(jg.power_flow(system).magnitude[3], abs=1e-9)
+    assert abs(voltage[i] - jg.power_flow(system).magnitude[3]) < 1e-9
     assert voltage[i + 1] < voltage[i] - 1e-3
 
 
@@ -105,8 +108,10 @@ def test_a_batch_and_its_gradient_survive_failed_members(system):
     assert np.isfinite(sol["*"]).all()
     np.testing.assert_allclose(sol["*"][::4], [s["*"] for s in singles(shared)], atol=1e-8)
     for found, step in zip(gradient, 1e-4 * np.eye(2), strict=True):
-        up, down = (sum(map(loss, singles(shared + d, rtol=1e-10, atol=1e-10))) for d in (step, -step))
-        assert found == pytest.approx((up - down) / 2e-4, rel=5e-3)
+        up, down = (
+            sum(map(loss, singles(shared + d, rtol=1e-10, atol=1e-10))) for d in (step, -step)
+        )
+        np.testing.assert_allclose(found, (up - down) / 2e-4, rtol=5e-3)
 
 
 def test_a_run_that_fails_gives_the_time_and_the_device(system):

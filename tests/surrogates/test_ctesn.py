@@ -86,7 +86,7 @@ def test_design_is_the_corners_and_a_latin_hypercube(samples, seed):
     unit = (corners_and_hypercube(BOUNDS, samples, jax.random.key(seed)) - [0.5, 1]) / [0.5, 1]
     assert unit[:4].tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]
     strata = np.sort(np.floor(unit[4:] * (samples - 4)), axis=0)
-    assert (strata.T == np.arange(samples - 4)).all()
+    assert (np.arange(samples - 4) == strata.T).all()
 
 
 @given(nodes=st.integers(3, 1000))
@@ -105,7 +105,9 @@ def test_repeated_points_are_left_out_with_a_warning():
 
 def test_failed_runs_are_left_out_with_a_warning():
     def fragile(p):
-        return oscillation(p | {"decay": jnp.where(p["decay"] * p["speed"] == 2, jnp.nan, p["decay"])})
+        return oscillation(
+            p | {"decay": jnp.where(p["decay"] * p["speed"] == 2, jnp.nan, p["decay"])}
+        )
 
     with pytest.warns(UserWarning, match=r"failed at \[\{'decay': 1.0, 'speed': 2.0\}\]"):
         surrogate = jg.CTESN.fit(jg.Study(fragile, BOUNDS), 20, key=KEY, method="paper")

@@ -1,0 +1,82 @@
+"""From a recorder's rows to a fixed step: jitter, lost rows, dropouts and wrapped angles."""
+
+import re
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from ._cells import CellError, Column
+
+_JITTER = 0.35  # How far from its place a stamp may lie, as a share of the step.
+_MOST_LOST = 10  # The grid may have this many times as many rows as the file.
+_ANGLE = re.compile(r"ang|phase|theta|delta|phi|\b[vi]a\b", re.IGNORECASE)
+
+
+def place_rows(times: Column, dt: float | None) -> tuple[float, Int[np.ndarray, " rows"]]:
+    """Return the step, and the place of each row on a grid of that step."""
+    for i in np.flatnonzero(~np.isfinite(times))[:1]:
+        raise CellError(i, "the time is missing")
+    steps = np.diff(times)
+    for i in np.flatnonzero(steps <= 0)[:1]:
+        advice = "Sort the rows and remove repeats; if the stamps are too coarse, pass `time=False`"
+        raise CellError(i + 1, f"the time does not increase. {advice} and `dt=`")
+    if not len(steps):
+        raise CellError(0, "one row is too short a record")
+    median = np.quantile(steps, 0.5, method="lower")
+    step = steps[np.abs(steps / median - 1) < 0.75].mean()
+    counts = np.maximum(np.rint(steps / step), 1)
+    # A long gap magnifies the error of the step, so it is counted with the step of all the rest.
+    step = steps[counts == 1].mean()
+    places = np.append(0, np.cumsum(np.maximum(np.rint(steps / step), 1)))
+    if places[-1] > _MOST_LOST * len(times):
+        i = steps.argmax()
+        raise CellError(i + 1, f"the time jumps by {steps[i]:g} s. Split the file there")
+    step, first = np.polyfit(places, times - times[0], 1)
+    off = np.abs((times - times[0] - first) / step - places)
+    if off.max() > _JITTER:
+        uneven = np.abs(steps / step - np.diff(places))
+        i = uneven.argmax() + 1 if uneven.max() > _JITTER else off.argmax()
+        raise CellError(i, f"the time is off the regular step of {step:.6g} s. Resample the data")
+    if dt is not None and abs(dt / step - 1) > 0.02:
+        raise CellError(
+            1,
+            f"the time steps by {step:.6g} s, not `dt` = {dt:g}. To use `dt` all the same, pass `time=False`",
+        )
+    # The stamps cannot tell a step from one that drifts less than their jitter over the record.
+    slack = step * max(off.max(), 1e-9) / places[-1]
+    rounded = (
+        x for n in range(9) for x in (float(f"{step:.{n}e}"), 1 / float(f"{1 / step:.{n}e}"))
+    )
+    return dt or next((x for x in rounded if abs(x - step) <= slack), float(step)), places.astype(
+        int
+    )
+
+
+def zero_dropouts(values: Column) -> Bool[np.ndarray, " rows"]:
+    """Return where a channel that varies in a narrow band far from zero reads exactly zero."""
+    zero, rest = values == 0, values[np.isfinite(values) & (values != 0)]
+    narrow = len(np.unique(rest)) > 3 and np.abs(rest).min() > 4 * np.ptp(rest)
+    return zero & narrow
+
+
+def unwrapped(values: Column, name: str, unit: str) -> Float[np.ndarray, " rows"]:
+    """Return an angle without its jumps of a full turn, and any other channel as it is."""
+    known = np.isfinite(values)
+    x, unit = values[known], unit.lower()
+    declared = re.fullmatch(r"deg(rees?)?|°|rad(ians?)?", unit) is not None
+    if len(x) < 2 or (unit and not declared):
+        return values
+    radians = unit.startswith("rad") if declared else np.abs(x).max() <= 2 * np.pi + 1e-3
+    turn = 2 * np.pi if radians else 360.0
+    jumps = np.abs(np.diff(x)) / turn
+    wraps = jumps > 0.5
+    if not wraps.any() or np.ptp(x) > 1.001 * turn:
+        return values
+    # Unlabelled, it has to look the part: within one turn, and all but whole turns where it jumps.
+    inside = np.abs(x).max() <= 0.501 * turn or (x.min() >= 0 and x.max() <= 1.001 * turn)
+    smooth = jumps[wraps].min() > 0.95 and 0 < np.median(jumps) < 0.05
+    if not (declared or (inside and (smooth or _ANGLE.search(name.replace("_", " "))))):
+        return values
+    result = values.copy()
+    result[known] = np.unwrap(x, period=turn)
+    return result

@@ -1,0 +1,8 @@
+"""Models learned from measurements. They know no physics."""
+
+from ._arx import ARX
+from ._neural_ode import NeuralODE
+from ._recipe import Recipe
+from ._search import search
+
+__all__ = ["ARX", "NeuralODE", "Recipe", "search"]

@@ -1,0 +1,117 @@
+"""The identified model as users hold it: in physical units, and at any time."""
+
+from typing import Any
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from .._errors import is_known
+from .._solution import check_times
+from ._data import Channels
+from ._network import Network
+from ._predictor import AbstractPredictor
+from ._record import Record
+
+
+class NeuralODE(AbstractPredictor):
+    """An augmented neural ODE, or the mean of several. Make one with `jg.identify`.
+
+    Attributes:
+        networks: The members, stacked on a first axis.
+        losses: Each member's validation loss before training and after each epoch.
+    """
+
+    channels: Channels
+    networks: Network
+    losses: Float[Array, "epochs+1 members"]
+
+    @property
+    def history(self) -> int:
+        return self.networks.architecture.history
+
+    def _predict(self, history: Array, inputs: Array) -> Array:
+        return _at_samples(self.networks, history, inputs)
+
+    def predict_at(
+        self,
+        history: Record,
+        inputs: ArrayLike,
+        ts: ArrayLike,
+        *,
+        solver: diffrax.AbstractSolver[Any] | None = None,
+        rtol: float = 1e-6,
+        atol: float = 1e-6,
+    ) -> Float[Array, "times outputs"]:
+        """Return the outputs at any times, by integrating the vector field with a diffrax solver.
+
+        Args:
+            history: As in `predict`.
+            inputs: As in `predict`. Row `k` holds from `(k + 1) dt` on.
+            ts: Seconds after the history's last row, up to `len(inputs) dt`.
+            solver: `diffrax.Tsit5()` by default. One with no error estimate takes steps of `dt`.
+            rtol: Relative tolerance, in standardised signals.
+            atol: Absolute tolerance, likewise.
+        """
+        rows, u = self._standardise(history, inputs)
+        times, dt = check_times(ts), self.channels.dt
+        if is_known(ts) and not 0 <= np.min(ts) <= np.max(ts) <= len(u) * dt * (1 + 1e-9):
+            raise ValueError(
+                f"`ts` runs from {np.min(ts):g} to {np.max(ts):g} s, but the inputs cover 0 to "
+                f"{len(u) * dt:g} s after the history."
+            )
+        solver, controller = solver or diffrax.Tsit5(), diffrax.ConstantStepSize()
+        if isinstance(solver, diffrax.AbstractAdaptiveSolver):
+            switches = jnp.arange(1.0, max(len(u), 2))
+            controller = diffrax.PIDController(rtol=rtol, atol=atol, jump_ts=switches)
+        return self.channels.restore(
+            _at_times(self.networks, rows, u, times / dt, solver, controller)
+        )
+
+    def __repr__(self) -> str:
+        a, members = self.networks.architecture, self.losses.shape[-1]
+        return (
+            f"NeuralODE({self.channels.describe()}, history of {a.history}, {a.states} states, "
+            f"{a.encoder.upper()} encoder" + (f", mean of {members})" if members > 1 else ")")
+        )
+
+
+def _in_precision_of(x: Array, networks: Network) -> Network:
+    """Training is in single precision, which is too coarse for finite differences and solvers."""
+    return jax.tree.map(lambda w: w.astype(x.dtype), networks)
+
+
+@jax.jit
+def _at_samples(networks: Network, history: Array, inputs: Array) -> Array:
+    return jax.vmap(lambda net: net(history, inputs))(_in_precision_of(history, networks)).mean(0)
+
+
+@eqx.filter_jit
+def _at_times(
+    networks: Network, history: Any, inputs: Any, ts: Array, solver: Any, controller: Any
+) -> Array:
+    held = jnp.vstack([history[-1, : inputs.shape[1]], inputs])
+    end = float(len(inputs))
+
+    def input_at(t: Any) -> Array:
+        return held[jnp.floor(t).astype(int).clip(0, len(inputs))]
+
+    def member(network: Network) -> Array:
+        solution: Any = diffrax.diffeqsolve(
+            diffrax.ODETerm(lambda t, z, _: network.rate(z, input_at(t))),
+            solver,
+            0.0,
+            end,
+            1.0,
+            network.encode(history),
+            saveat=diffrax.SaveAt(ts=jnp.where(ts <= end * (1 + 1e-6), jnp.minimum(ts, end), ts)),
+            stepsize_controller=controller,
+            max_steps=100 * len(held),
+        )
+        # A time that only rounding puts before a sample is still meant to be that sample's.
+        return network.decode(solution.ys, input_at(ts + 1e-6))
+
+    return jax.vmap(member)(_in_precision_of(history, networks)).mean(0)

@@ -1,0 +1,73 @@
+"""What every identified model has in common: `predict`, and the checks on its arguments."""
+
+import abc
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from .._errors import is_known, raise_unless
+from ._data import Channels
+from ._record import Record, as_table
+
+
+class AbstractPredictor(eqx.Module):
+    """A model identified from records."""
+
+    channels: eqx.AbstractVar[Channels]
+
+    @property
+    @abc.abstractmethod
+    def history(self) -> int:
+        """The rows of history that a prediction needs."""
+
+    @abc.abstractmethod
+    def _predict(
+        self, history: Float[Array, "history channels"], inputs: Float[Array, "time inputs"]
+    ) -> Float[Array, "time outputs"]:
+        """Predict in standardised signals."""
+
+    def predict(self, history: Record, inputs: ArrayLike) -> Float[Array, "time outputs"]:
+        """Return the outputs of the rows after `history`. It works under `jit`, `vmap` and `grad`.
+
+        Args:
+            history: The rows so far, of which the last `self.history` count.
+            inputs: The inputs of the rows to predict, `(time, channel)`; with no inputs, of shape
+                `(time, 0)`. Row `k` of the result is at the instant of `inputs[k]`, and the first
+                interval uses the last input of the history.
+        """
+        return self.channels.restore(self._predict(*self._standardise(history, inputs)))
+
+    def _standardise(self, history: Record, inputs: ArrayLike) -> tuple[Array, Array]:
+        channels = self.channels
+        if not isinstance(history, Record):
+            raise ValueError("The history must be a `jg.Record`, such as record[:50].")
+        channels.check(history, "The history")
+        if len(history) < self.history:
+            raise ValueError(
+                f"The history is too short: it has {len(history)} rows, and needs {self.history}."
+            )
+        u = as_table("inputs", inputs)
+        if u.shape[1] != channels.n_inputs:
+            raise ValueError(
+                f"`inputs` has shape {np.shape(inputs)}, but needs (time, {channels.n_inputs}): a "
+                f"column for each of {channels.input_names}."
+            )
+        if is_known(u):
+            for row, column in np.argwhere(~np.isfinite(u))[:1]:
+                name = channels.input_names[column]
+                raise ValueError(f"The input {name!r} is {u[row, column]} in row {row}.")
+        tail = slice(-self.history, None)
+        xp = np if is_known(history) else jnp
+        rows = xp.hstack([history.inputs[tail], history.outputs[tail]])
+        valid = history.valid[tail]
+        rows = raise_unless(
+            valid.all(),
+            valid.argmin() + len(history) - self.history,
+            lambda row: ValueError(
+                f"Row {row} of the history is in a gap. Predict from elsewhere."
+            ),
+            rows,
+        )
+        return channels.standardise(rows), channels.standardise(u, slice(channels.n_inputs))  # pyright: ignore[reportArgumentType]

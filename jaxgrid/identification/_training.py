@@ -1,0 +1,204 @@
+"""Gradient descent on windows, for many networks at once under `vmap`."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from ._data import Series, spread_out
+from ._network import Network
+from ._recipe import Recipe
+from ._soap import scale_by_soap
+
+_VALIDATION_WINDOWS, _VALIDATION_BATCH = 1024, 128
+_FLOOR = 1e-7  # A channel's squared error counts as no less, so that no channel takes all weight.
+
+
+class Windows(NamedTuple):
+    """Standardised rows, and each member's anchors among them, padded to one length."""
+
+    values: Float[Array, "time channels"]
+    varies: Bool[Array, " outputs"]
+    anchors: Int[Array, "members windows"]
+    counts: Int[Array, " members"]
+
+    @staticmethod
+    def of(views: Sequence[Series], history: int, horizon: int, most: int = 2**62) -> "Windows":
+        """`views` holds the same rows for each member, with its own masks."""
+        anchors = [spread_out(view.anchors(history, horizon), most) for view in views]
+        counts, first = [len(found) for found in anchors], views[0]
+        return Windows(
+            jnp.asarray(first.values, jnp.float32),
+            jnp.asarray(first.values[:, first.n_inputs :].any(axis=0)),
+            jnp.asarray([np.resize(found, max(counts)) for found in anchors], jnp.int32),
+            jnp.asarray(counts, jnp.int32),
+        )
+
+
+_BY_MEMBER = Windows(None, None, 0, 0)  # pyright: ignore[reportArgumentType]
+
+
+class State(NamedTuple):
+    """All that training needs to go on. Each leaf has the members on its first axis.
+
+    Attributes:
+        best: The networks at their lowest validation loss.
+        losses: The validation loss before training and after each epoch; infinite if not finite.
+    """
+
+    networks: Network
+    optimiser: Any
+    best: Network
+    losses: Float[Array, "members epochs"]
+
+
+def _squared_errors(network: Network, values: Array, anchors: Array, horizon: int) -> Array:
+    """Return each output's mean squared error over the windows."""
+    a = network.architecture
+    history = values[anchors[:, None] + jnp.arange(1 - a.history, 1, dtype=anchors.dtype)]
+    future = values[anchors + jnp.arange(1, horizon + 1, dtype=anchors.dtype)[:, None]]
+    errors = network.in_training(history, future[..., : a.inputs]) - future[..., a.inputs :]
+    return jnp.mean(errors**2, axis=(0, 1))
+
+
+def _loss(squared: Array, varies: Array, balanced: bool) -> Float[Array, ""]:
+    return jnp.mean(jnp.log(squared + _FLOOR) if balanced else squared, where=varies)
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def validate(networks: Network, windows: Windows, horizon: int, balanced: bool) -> Array:
+    """Return each member's mean squared error, or if balanced its geometric mean over outputs."""
+
+    def member(network: Network, w: Windows) -> Array:
+        size = min(len(w.anchors), _VALIDATION_BATCH)
+        batches = jnp.resize(w.anchors, (-(-len(w.anchors) // size), size))
+        squared = jax.lax.map(lambda k: _squared_errors(network, w.values, k, horizon), batches)
+        loss = _loss(squared.mean(axis=0), w.varies, balanced)
+        loss = jnp.exp(loss) if balanced else loss
+        return jnp.where(jnp.isfinite(loss), loss, jnp.inf)
+
+    return jax.vmap(member, (0, _BY_MEMBER))(networks, windows)
+
+
+def _optimiser(name: str) -> optax.GradientTransformation:
+    scaling = scale_by_soap() if name == "soap" else optax.scale_by_adam()
+    return optax.chain(optax.clip_by_global_norm(1.0), scaling)
+
+
+def _trained(network: Network) -> Network:
+    return eqx.tree_at(lambda n: n.projection, network, None, is_leaf=lambda x: x is None)
+
+
+def fresh_optimiser(networks: Network, name: str) -> Any:
+    return jax.jit(jax.vmap(_optimiser(name).init))(_trained(networks))
+
+
+@partial(jax.jit, static_argnames=("horizon", "batch_size", "balanced", "optimizer"))
+def descend(
+    networks: Network,
+    states: Any,
+    windows: Windows,
+    keys: PRNGKeyArray,
+    steps: tuple[Array, Array, Array],
+    learning_rate: Array,
+    *,
+    horizon: int,
+    batch_size: int,
+    balanced: bool,
+    optimizer: str,
+) -> tuple[Network, Any]:
+    """Take the steps from `steps[0]` up to `steps[1]`, of a fit that has `steps[2]`."""
+    first, last, total = steps
+
+    def rate(step: Array) -> Array:
+        """A warm-up, then a cosine down to 1/200 of the peak."""
+        warm = jnp.minimum(100, total // 10 + 1)
+        decay = (1 + jnp.cos(jnp.pi * jnp.maximum(step - warm, 0) / (total - warm + 1))) / 2
+        share = jnp.minimum((step + 1) / warm, 0.005 + 0.995 * decay)
+        return (learning_rate * share).astype(jnp.float32)
+
+    def member(network: Network, state: Any, w: Windows, key: PRNGKeyArray) -> tuple[Network, Any]:
+        def loss(weights: Network, anchors: Array) -> Array:
+            squared = _squared_errors(eqx.combine(weights, network), w.values, anchors, horizon)
+            return _loss(squared, w.varies, balanced)
+
+        def step(i: Array, carry: tuple[Network, Any]) -> tuple[Network, Any]:
+            drawn = jax.random.randint(
+                jax.random.fold_in(key, i), (batch_size,), 0, w.counts, jnp.int32
+            )
+            gradient = jax.grad(loss)(carry[0], w.anchors[drawn])
+            # One window that overflows must not poison the optimiser's moments.
+            finite = jnp.isfinite(optax.tree.norm(gradient))
+            gradient = jax.tree.map(lambda g: jnp.where(finite, g, 0), gradient)
+            direction, state = _optimiser(optimizer).update(gradient, carry[1])
+            return jax.tree.map(lambda x, d: x - rate(i) * d, carry[0], direction), state
+
+        weights, state = jax.lax.fori_loop(first, last, step, (_trained(network), state))
+        return eqx.combine(weights, network), state
+
+    return jax.vmap(member, (0, 0, _BY_MEMBER, 0))(networks, states, windows, keys)
+
+
+class Trainer:
+    """Trains each member on its own view of the data, and keeps its best weights."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        train: Sequence[Series],
+        validation: Sequence[Series],
+        keys: PRNGKeyArray,
+    ) -> None:
+        self._recipe, self._keys = recipe, keys
+        self._train = Windows.of(train, recipe.history, recipe.horizon)
+        self._validation = Windows.of(
+            validation, recipe.history, recipe.validation_horizon, _VALIDATION_WINDOWS
+        )
+
+    def _validate(self, networks: Network) -> Float[np.ndarray, "members 1"]:
+        r = self._recipe
+        return np.asarray(validate(networks, self._validation, r.validation_horizon, r.balanced))[
+            :, None
+        ]
+
+    def start(self, networks: Network) -> State:
+        optimiser = fresh_optimiser(networks, self._recipe.optimizer)
+        return State(networks, optimiser, networks, jnp.asarray(self._validate(networks)))
+
+    def epochs(self, state: State) -> Iterator[State]:
+        """Yield the state after each epoch that is left, until no member improves any more."""
+        r, losses = self._recipe, np.asarray(state.losses)
+        for epoch in range(losses.shape[1] - 1, r.epochs):
+            running = epoch - losses.argmin(axis=1) < r.patience
+            if not running.any():
+                return
+            span = (epoch * r.steps // r.epochs, (epoch + 1) * r.steps // r.epochs, r.steps)
+            networks, optimiser = descend(
+                state.networks,
+                state.optimiser,
+                self._train,
+                self._keys,
+                tuple(map(np.int32, span)),
+                np.float32(r.learning_rate),
+                horizon=r.horizon_in(epoch),
+                batch_size=r.batch_size,
+                balanced=r.balanced,
+                optimizer=r.optimizer,
+            )
+            # A member that has stopped stays stopped, so that it is what it would be alone.
+            latest = np.where(running[:, None], self._validate(networks), losses[:, -1:])
+            best = _where(latest[:, 0] < losses.min(axis=1), networks, state.best)
+            losses = np.hstack([losses, latest])
+            state = State(networks, optimiser, best, jnp.asarray(losses))
+            yield state
+
+
+@jax.jit
+def _where(chosen: Bool[Array, " members"], new: Network, old: Network) -> Network:
+    return jax.tree.map(lambda a, b: jnp.where(chosen[:, None, None], a, b), new, old)
