@@ -13,7 +13,7 @@ from timing import warm_time
 from torch import nn
 from torchdiffeq import odeint
 
-from jaxgrid.identification._identify import Fit
+from jaxgrid.identification._fit import Fit
 from jaxgrid.identification._training import Windows, descend, validate
 
 _HORIZON, _BATCH, _STEPS = 64, 64, 20
@@ -103,7 +103,7 @@ def compare_with_torch(record: Any) -> dict[str, Any]:
             "optimizer": "adam",
         }
         span = tuple(map(np.int32, (0, _STEPS, 2000)))
-        return descend(state.networks, state.optimiser, windows, keys, span, 1e-3, **options)
+        return descend(state.networks, state.optimiser, windows, keys, span, 1e-3, 0.0, **options)
 
     started = time.perf_counter()
     jax.block_until_ready(our_steps())

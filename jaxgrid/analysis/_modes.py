@@ -30,13 +30,15 @@ class Modes:
     @property
     def frequency(self) -> Float[np.ndarray, " states"]:
         """Of each mode's oscillation, Hz."""
-        return np.abs(self.eigenvalues.imag) / (2 * np.pi)
+        return np.abs(np.imag(self.eigenvalues)) / (2 * np.pi)
 
     @property
     def damping(self) -> Float[np.ndarray, " states"]:
         """Each mode's damping ratio. That of a zero eigenvalue is given as 1."""
         size = np.abs(self.eigenvalues)
-        return np.divide(-self.eigenvalues.real, size, out=np.ones_like(size), where=size > 1e-7)
+        return np.divide(
+            -np.real(self.eigenvalues), size, out=np.ones_like(size), where=size > 1e-7
+        )
 
     def __repr__(self) -> str:
         text = f"{len(self.eigenvalues)} eigenvalues"
@@ -92,4 +94,4 @@ def modes(system: System) -> Modes:
         ) from None
     matrix = (block(states, states) - block(states, algebraic) @ response) / mass[states, None]
     eigenvalues = np.linalg.eigvals(matrix).astype(complex)
-    return Modes(eigenvalues[np.lexsort((-eigenvalues.imag, -eigenvalues.real))])
+    return Modes(eigenvalues[np.lexsort((-np.imag(eigenvalues), -np.real(eigenvalues)))])

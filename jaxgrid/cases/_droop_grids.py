@@ -83,11 +83,11 @@ def droop_grid(buses: int) -> Case:
         v, angles = x.reshape(2, -1)
         voltage = v * np.exp(1j * angles * ~slack)
         s = voltage * (Y @ voltage).conj()
-        return np.append(p_ref - s.real - angles[slack] / kp, v_ref - v - kq * (s.imag - q_ref))
+        p, q = np.real(s), np.imag(s)
+        return np.append(p_ref - p - angles[slack] / kp, v_ref - v - kq * (q - q_ref))
 
-    v, angles = scipy.optimize.fsolve(mismatch, np.append(v_ref, 0 * v_ref), xtol=1e-12).reshape(
-        2, -1
-    )
+    solved = scipy.optimize.fsolve(mismatch, np.append(v_ref, 0 * v_ref), xtol=1e-12)
+    v, angles = np.asarray(solved).reshape(2, -1)
     w, ground = angles[slack].item(), Y.sum(axis=1)
     pairs = [(i, k) for i, k in combinations(range(len(Y)), 2) if abs(Y[i, k]) > 1e-9]
     return Case(

@@ -83,12 +83,12 @@ class IdentificationStudy:
         rows = jnp.asarray(set_points, float)
         if rows.ndim != 2 or rows.shape[1] != len(self.nominal):
             raise ValueError(
-                f"`set_points` has shape {rows.shape}, but needs rows of {len(self.nominal)} values."
+                f"`set_points` has shape {rows.shape}, but needs (steps, {len(self.nominal)})."
             )
         k = np.arange(len(rows) * hold + 1)
         names = [name.removesuffix("_deviation") for name in self.output_names]
         # Voltages vary by a thousandth of their value, and their noise by far less.
-        options = {"rtol": 1e-9, "atol": 1e-9, "max_steps": 20_000 + len(k), **options}
+        options = {"rtol": 1e-9, "atol": 1e-9, "max_steps": 20_000 + 5 * len(k), **options}
         inputs = dict(zip(self.input_names, rows.T, strict=True))
         sol = simulate(
             self.system,

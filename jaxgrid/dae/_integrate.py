@@ -117,7 +117,7 @@ def _solve(
         None,
         y0,
         saveat=diffrax.SaveAt(subs=subs, solver_state=True, controller_state=True),
-        stepsize_controller=StepControl(rtol, atol, dae.breaks, *step_limits),
+        stepsize_controller=StepControl(rtol, atol, dae.breaks, *step_limits),  # pyright: ignore[reportArgumentType]
         adjoint=diffrax.ForwardMode(),
         max_steps=plan.max_steps,
         throw=False,

@@ -96,9 +96,8 @@ class AbstractKvaerno(diffrax.AbstractAdaptiveSolver[Carried]):
         solved, carried = self.advance(term, t0, t1, y0, solver_state, wanted)
         y1, curve = solved.step.end(solved.K), solved.step.curve(solved.K)
         error = _estimate_error(solved, y1, term.weights(y0))
-        result = diffrax.RESULTS.where(
-            solved.converged, diffrax.RESULTS.successful, diffrax.RESULTS.nonlinear_divergence
-        )
+        codes: Any = diffrax.RESULTS
+        result = codes.where(solved.converged, codes.successful, codes.nonlinear_divergence)
         return y1, error, {"coefficients": curve}, carried, result
 
 

@@ -146,7 +146,7 @@ class AbstractAssembly(eqx.Module):
         start_order: The same fields in the order in which they are initialised.
     """
 
-    start_order: eqx.AbstractClassVar[tuple[str, ...]]
+    start_order: ClassVar[tuple[str, ...]]
 
 
 Device: TypeAlias = AbstractModel[Any] | AbstractAssembly

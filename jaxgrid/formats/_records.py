@@ -223,7 +223,7 @@ def read_record(
         if np.isnan(column).all():
             raise ValueError(f"{heading.name!r} has no value anywhere in {path}. Leave it out.")
         column[:] = unwrapped(column, heading.name, heading.unit) if unwrap else column
-    valid = np.isfinite(table).all(axis=1)
+    valid = np.asarray(np.isfinite(table).all(axis=1))
     if not valid.all():
         warnings.warn(
             f"{np.sum(~valid)} of the {len(valid)} rows of {path} are masked.", stacklevel=2

@@ -38,18 +38,15 @@ def place_rows(times: Column, dt: float | None) -> tuple[float, Int[np.ndarray, 
         i = uneven.argmax() + 1 if uneven.max() > _JITTER else off.argmax()
         raise CellError(i, f"the time is off the regular step of {step:.6g} s. Resample the data")
     if dt is not None and abs(dt / step - 1) > 0.02:
-        raise CellError(
-            1,
-            f"the time steps by {step:.6g} s, not `dt` = {dt:g}. To use `dt` all the same, pass `time=False`",
-        )
+        advice = "To use `dt` all the same, pass `time=False`"
+        raise CellError(1, f"the time steps by {step:.6g} s, not `dt` = {dt:g}. {advice}")
     # The stamps cannot tell a step from one that drifts less than their jitter over the record.
-    slack = step * max(off.max(), 1e-9) / places[-1]
+    slack = 2 * step * max(off.max(), 1e-9) / places[-1]
     rounded = (
         x for n in range(9) for x in (float(f"{step:.{n}e}"), 1 / float(f"{1 / step:.{n}e}"))
     )
-    return dt or next((x for x in rounded if abs(x - step) <= slack), float(step)), places.astype(
-        int
-    )
+    simplest = next((x for x in rounded if abs(x - step) <= slack), float(step))
+    return dt or simplest, places.astype(int)
 
 
 def zero_dropouts(values: Column) -> Bool[np.ndarray, " rows"]:

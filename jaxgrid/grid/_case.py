@@ -129,7 +129,7 @@ def _check_record(record: Any, buses: set[int]) -> None:
         if field.name in ("id", "circuit") and not re.fullmatch(r"[^\s.*?]+", str(value)):
             raise ValueError(f"{where} is {value!r}. Use a name without blanks, '.', '*' or '?'.")
         if field.type in (float, float | None):
-            number = np.asarray(value).item() if np.shape(value) == () else value
+            number = np.asarray(value).item() if np.asarray(value, object).ndim == 0 else value
             if not isinstance(number, Real) or not math.isfinite(number):
                 raise ValueError(f"{where} is {value!r}, but must be a finite number.")
             if field.name in _POSITIVE and number <= 0:

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ._autoregression import gram
 from ._data import Channels, Records, Series, as_records, check_count
 from ._layers import affine
 from ._predictor import AbstractPredictor
-from ._subspace import gram
 
 _MOST_REGRESSORS = 8000  # Their Gram matrix then takes 0.5 GB.
 

@@ -34,11 +34,9 @@ def read_arx(header: dict[str, Any], arrays: Any) -> ARX:
 
 
 def read_neural_ode(header: dict[str, Any], arrays: Any) -> NeuralODE:
-    a, losses = Architecture(**header["architecture"]), arrays["losses"]
-    if losses.ndim != 2 or a.depth > len(arrays):
+    a, members = Architecture(**header["architecture"]), len(arrays["networks.field.layers.0"])
+    if a.depth > len(arrays):
         raise TypeError("its header does not fit its arrays")
     network = Network.shapes(a, arrays["networks.projection"].shape[1:] if a.linear else None)
-    networks = jax.tree.map(
-        lambda w: jax.ShapeDtypeStruct((losses.shape[1], *w.shape), w.dtype), network
-    )
-    return restored(NeuralODE(_blank_channels(header), networks, losses), arrays)
+    networks = jax.tree.map(lambda w: jax.ShapeDtypeStruct((members, *w.shape), w.dtype), network)
+    return restored(NeuralODE(_blank_channels(header), networks, arrays["losses"]), arrays)

@@ -117,8 +117,12 @@ class Network(eqx.Module):
         self, history: Float[Array, "... history channels"], inputs: Float[Array, "time ... inputs"]
     ) -> Float[Array, "time ... outputs"]:
         """Return the outputs at the instants of `inputs`, which follow the history."""
-        held = self._held(history, inputs)
-        _, states = jax.lax.scan(lambda z, u: (self.step(z, u),) * 2, self.encode(history), held)
+
+        def advance(z: Array, u: Array) -> tuple[Array, Array]:
+            z = self.step(z, u)
+            return z, z
+
+        _, states = jax.lax.scan(advance, self.encode(history), self._held(history, inputs))
         return self.decode(states, inputs)
 
     def in_training(
@@ -128,7 +132,8 @@ class Network(eqx.Module):
     ) -> Float[Array, "time batch outputs"]:
         """Return the same as a call, with a faster gradient that reaches the weights only."""
         z0, held = self.encode(history).T, self._held(history, inputs).mT
-        return self.decode(rollout(self.architecture.rate, self.field, z0, held).mT, inputs)
+        states: Any = rollout(self.architecture.rate, self.field, z0, held)
+        return self.decode(states.mT, inputs)
 
     def _held(self, history: Array, inputs: Array) -> Array:
         """Return the input over the interval that ends at each of `inputs`."""

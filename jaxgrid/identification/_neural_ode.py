@@ -22,12 +22,12 @@ class NeuralODE(AbstractPredictor):
 
     Attributes:
         networks: The members, stacked on a first axis.
-        losses: Each member's validation loss before training and after each epoch.
+        losses: The validation loss before training and after each epoch.
     """
 
     channels: Channels
     networks: Network
-    losses: Float[Array, "epochs+1 members"]
+    losses: Float[np.ndarray, " epochs+1"]
 
     @property
     def history(self) -> int:
@@ -66,13 +66,15 @@ class NeuralODE(AbstractPredictor):
         solver, controller = solver or diffrax.Tsit5(), diffrax.ConstantStepSize()
         if isinstance(solver, diffrax.AbstractAdaptiveSolver):
             switches = jnp.arange(1.0, max(len(u), 2))
-            controller = diffrax.PIDController(rtol=rtol, atol=atol, jump_ts=switches)
+            controller = diffrax.ClipStepSizeController(
+                diffrax.PIDController(rtol=rtol, atol=atol), jump_ts=switches
+            )
         return self.channels.restore(
             _at_times(self.networks, rows, u, times / dt, solver, controller)
         )
 
     def __repr__(self) -> str:
-        a, members = self.networks.architecture, self.losses.shape[-1]
+        a, members = self.networks.architecture, len(self.networks.field.layers[0])
         return (
             f"NeuralODE({self.channels.describe()}, history of {a.history}, {a.states} states, "
             f"{a.encoder.upper()} encoder" + (f", mean of {members})" if members > 1 else ")")

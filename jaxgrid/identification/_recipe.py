@@ -10,7 +10,7 @@ from .._names import unknown
 from ._data import Series, check_count
 from ._layers import ACTIVATIONS
 
-_PLENTY = 20_000  # Rows. Fewer call for small networks, several of them, and a shorter fit.
+PLENTY = 20_000  # Rows. Fewer call for small networks, several of them, and a shorter fit.
 _FEWEST_WINDOWS = 8
 _CHOICES = {
     "encoder": ("tcn", "mlp"),
@@ -122,7 +122,7 @@ def choose(series: Series, dt: float, method: str, options: dict[str, Any]) -> R
             f"{2 * needed + 5 * _FEWEST_WINDOWS}, but it has {rows}, of which {longest} run "
             "unbroken. Give more data, or a shorter `history`."
         )
-    outputs, plenty = series.values.shape[1] - series.n_inputs, rows >= _PLENTY
+    outputs, plenty = series.values.shape[1] - series.n_inputs, rows >= PLENTY
     rate = float(np.clip(2 * pace(series), 0.01, 0.5))
     # Without inputs, nothing explains what happens long after the history.
     reach = np.clip(10 / rate, 32, 256) if series.n_inputs else max(history, 16)
@@ -142,11 +142,11 @@ def choose(series: Series, dt: float, method: str, options: dict[str, Any]) -> R
         curriculum=False,
         balanced=True,
         optimizer="soap",
-        learning_rate=3e-3,
+        learning_rate=3e-3 if plenty else 1e-2,
         batch_size=32 if plenty else 16,
-        steps=2500 if plenty else 1000,
-        epochs=25,
-        patience=25 if plenty else 10,
+        steps=2500 if plenty else 600,
+        epochs=20,
+        patience=20,
         members=1 if plenty else 5,
     )
     if method == "paper":

@@ -78,7 +78,7 @@ def _backward(rate: float, residuals: Any, g_states: States) -> tuple[MLP, Array
         blocks = [jnp.vstack([outer(activation(s), g), outer(p, g)]) for s, p, g in later]
         return [outer(x, g[0]), *blocks[:-1], rate * blocks[-1]]
 
-    stages = [of_stage(*stage, g) for stage, g in zip(saved, cotangents, strict=True)]
+    stages = [of_stage(x, sums, g) for (x, sums), g in zip(saved, cotangents, strict=True)]
     layers = list(map(sum, zip(*stages, strict=True)))
     return jax.tree.unflatten(jax.tree.structure(field), layers), g_z0, jnp.zeros_like(inputs)
 

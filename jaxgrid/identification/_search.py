@@ -19,7 +19,8 @@ from .._archive import opened
 from .._progress import progress
 from ._data import Records, check_count
 from ._files import read_neural_ode, write_predictor
-from ._identify import Fit, typed
+from ._fit import Fit
+from ._identify import typed
 from ._neural_ode import NeuralODE
 from ._training import Windows, validate
 
@@ -98,7 +99,7 @@ class _Job:
         for epoch, state in enumerate(fit.run()):
             if not epoch:
                 continue
-            loss = float(np.asarray(state.losses)[:, -1].mean())
+            loss = float(fit.losses(state)[0, -1])
             if not math.isfinite(loss):
                 raise FloatingPointError(f"The validation loss of epoch {epoch} is not finite.")
             trial.report(loss, epoch)

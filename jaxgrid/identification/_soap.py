@@ -52,11 +52,11 @@ def scale_by_soap() -> optax.GradientTransformation:
         age = count.astype(jnp.float32)
         for g, m in zip(gradients, state[1], strict=True):
             left, right = m.bases
-            mean = optax.incremental_update(g, m.mean, 1 - _MOMENTUM)
-            variance, covariances = optax.incremental_update(
-                ((left.T @ g @ right) ** 2, (g @ g.T, g.T @ g)),
+            mean = _MOMENTUM * m.mean + (1 - _MOMENTUM) * g
+            variance, covariances = jax.tree.map(
+                lambda old, new: _MEMORY * old + (1 - _MEMORY) * new,
                 (m.variance, m.covariances),
-                1 - _MEMORY,
+                ((left.T @ g @ right) ** 2, (g @ g.T, g.T @ g)),
             )
             scaled = left.T @ mean @ right / (jnp.sqrt(variance / (1 - _MEMORY**age)) + 1e-12)
             steps.append(left @ scaled @ right.T / (1 - _MOMENTUM**age))

@@ -55,14 +55,18 @@ class State(NamedTuple):
     networks: Network
     optimiser: Any
     best: Network
-    losses: Float[Array, "members epochs"]
+    losses: Float[np.ndarray, "members epochs"]
 
 
-def _squared_errors(network: Network, values: Array, anchors: Array, horizon: int) -> Array:
-    """Return each output's mean squared error over the windows."""
+def _squared_errors(
+    network: Network, values: Array, anchors: Array, horizon: int, offsets: Any = None
+) -> Array:
+    """Return each output's mean squared error over the windows, with `offsets` on their outputs."""
     a = network.architecture
     history = values[anchors[:, None] + jnp.arange(1 - a.history, 1, dtype=anchors.dtype)]
     future = values[anchors + jnp.arange(1, horizon + 1, dtype=anchors.dtype)[:, None]]
+    if offsets is not None:
+        history, future = history + offsets[:, None], future + offsets
     errors = network.in_training(history, future[..., : a.inputs]) - future[..., a.inputs :]
     return jnp.mean(errors**2, axis=(0, 1))
 
@@ -107,6 +111,7 @@ def descend(
     keys: PRNGKeyArray,
     steps: tuple[Array, Array, Array],
     learning_rate: Array,
+    drift: Array,
     *,
     horizon: int,
     batch_size: int,
@@ -124,15 +129,21 @@ def descend(
         return (learning_rate * share).astype(jnp.float32)
 
     def member(network: Network, state: Any, w: Windows, key: PRNGKeyArray) -> tuple[Network, Any]:
-        def loss(weights: Network, anchors: Array) -> Array:
-            squared = _squared_errors(eqx.combine(weights, network), w.values, anchors, horizon)
+        def loss(weights: Network, key: PRNGKeyArray) -> Array:
+            anchor_key, offset_key = jax.random.split(key)
+            anchors = w.anchors[
+                jax.random.randint(anchor_key, (batch_size,), 0, w.counts, jnp.int32)
+            ]
+            offsets = None
+            if not network.architecture.inputs:
+                shape = (batch_size, len(w.varies))
+                offsets = drift * w.varies * jax.random.normal(offset_key, shape, jnp.float32)
+            whole = eqx.combine(weights, network)
+            squared = _squared_errors(whole, w.values, anchors, horizon, offsets)
             return _loss(squared, w.varies, balanced)
 
         def step(i: Array, carry: tuple[Network, Any]) -> tuple[Network, Any]:
-            drawn = jax.random.randint(
-                jax.random.fold_in(key, i), (batch_size,), 0, w.counts, jnp.int32
-            )
-            gradient = jax.grad(loss)(carry[0], w.anchors[drawn])
+            gradient = jax.grad(loss)(carry[0], jax.random.fold_in(key, i))
             # One window that overflows must not poison the optimiser's moments.
             finite = jnp.isfinite(optax.tree.norm(gradient))
             gradient = jax.tree.map(lambda g: jnp.where(finite, g, 0), gradient)
@@ -146,36 +157,45 @@ def descend(
 
 
 class Trainer:
-    """Trains each member on its own view of the data, and keeps its best weights."""
+    """Trains the networks of several seeds, and keeps each seed's best weights.
+
+    A seed has `recipe.members` networks to keep. Any more are *scouts*: each leaves out one fold
+    of the rows and validates on it, so that the others can train on every row.
+
+    Args:
+        views: The rows to train and to validate on, for each network of one seed.
+        keys: One for each network, seed by seed.
+        drift: The standard deviation of a random offset on each output of a training window.
+    """
 
     def __init__(
         self,
         recipe: Recipe,
-        train: Sequence[Series],
-        validation: Sequence[Series],
+        views: Sequence[tuple[Series, Series]],
         keys: PRNGKeyArray,
+        drift: float,
     ) -> None:
-        self._recipe, self._keys = recipe, keys
+        self._recipe, self._keys, self._size, self._drift = recipe, keys, len(views), drift
+        train, validation = zip(*list(views) * (len(keys) // len(views)), strict=True)
         self._train = Windows.of(train, recipe.history, recipe.horizon)
-        self._validation = Windows.of(
-            validation, recipe.history, recipe.validation_horizon, _VALIDATION_WINDOWS
-        )
+        most = _VALIDATION_WINDOWS // len(views)
+        self._validation = Windows.of(validation, recipe.history, recipe.validation_horizon, most)
 
-    def _validate(self, networks: Network) -> Float[np.ndarray, "members 1"]:
+    def _validate(self, networks: Network) -> Float[np.ndarray, "networks 1"]:
         r = self._recipe
-        return np.asarray(validate(networks, self._validation, r.validation_horizon, r.balanced))[
-            :, None
-        ]
+        losses = validate(networks, self._validation, r.validation_horizon, r.balanced)
+        return np.asarray(losses)[:, None]
 
     def start(self, networks: Network) -> State:
         optimiser = fresh_optimiser(networks, self._recipe.optimizer)
-        return State(networks, optimiser, networks, jnp.asarray(self._validate(networks)))
+        return State(networks, optimiser, networks, self._validate(networks))
 
     def epochs(self, state: State) -> Iterator[State]:
-        """Yield the state after each epoch that is left, until no member improves any more."""
-        r, losses = self._recipe, np.asarray(state.losses)
-        for epoch in range(losses.shape[1] - 1, r.epochs):
-            running = epoch - losses.argmin(axis=1) < r.patience
+        """Yield the state after each epoch that is left, until no seed improves any more."""
+        r = self._recipe
+        for epoch in range(state.losses.shape[1] - 1, r.epochs):
+            before = seed_losses(state.losses, self._size, r.members)
+            running = epoch - before.argmin(axis=1) < r.patience
             if not running.any():
                 return
             span = (epoch * r.steps // r.epochs, (epoch + 1) * r.steps // r.epochs, r.steps)
@@ -186,17 +206,33 @@ class Trainer:
                 self._keys,
                 tuple(map(np.int32, span)),
                 np.float32(r.learning_rate),
+                np.float32(self._drift),
                 horizon=r.horizon_in(epoch),
                 batch_size=r.batch_size,
                 balanced=r.balanced,
                 optimizer=r.optimizer,
             )
-            # A member that has stopped stays stopped, so that it is what it would be alone.
-            latest = np.where(running[:, None], self._validate(networks), losses[:, -1:])
-            best = _where(latest[:, 0] < losses.min(axis=1), networks, state.best)
-            losses = np.hstack([losses, latest])
-            state = State(networks, optimiser, best, jnp.asarray(losses))
+            # A seed that has stopped stays stopped, so that it is what it would be alone.
+            active = running.repeat(self._size)[:, None]
+            latest = np.where(active, self._validate(networks), state.losses[:, -1:])
+            losses = np.hstack([state.losses, latest])
+            better = seed_losses(losses, self._size, r.members)[:, -1] < before.min(axis=1)
+            best = _where(better.repeat(self._size), networks, state.best)
+            state = State(networks, optimiser, best, losses)
             yield state
+
+
+def seed_losses(
+    losses: Float[np.ndarray, "networks epochs"], size: int, members: int
+) -> Float[np.ndarray, "seeds epochs"]:
+    """Pool the losses of each seed's `size` networks, or of its scouts if it has any.
+
+    The median of their progress counts, since a fold with a one-off event says little of the rest.
+    """
+    losses = losses.reshape(-1, size, losses.shape[1])
+    logs = np.log(losses[:, members if size > members else 0 :].clip(1e-30, 1e30))
+    pooled = np.exp(np.median(logs - logs[..., :1], axis=1) + logs[..., :1].mean(axis=1))
+    return np.where(np.isfinite(losses[:, :members]).all(axis=1), pooled, np.inf)
 
 
 @jax.jit

@@ -136,7 +136,7 @@ def test_surrogate_of_the_study(study):
 def test_bad_input(study):
     with pytest.raises(ValueError, match="no study of 20 buses"):
         jg.cases.frequency_study(20)
-    with pytest.raises(ValueError, match="'gmf'.*'gfm'"):
+    with pytest.raises(ValueError, match=r"'gmf'.*'gfm'"):
         study({"cig": 0.5, "gmf": 0.2})
     with pytest.raises(ValueError, match="'cig' is 60"):
         study({"cig": 60, "gfm": 0.2})

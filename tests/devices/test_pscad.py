@@ -126,7 +126,10 @@ def test_inverter_set_points():
 
 def test_marconato_initial_values():
     system = two_machines()
-    states = ["shaft.delta", *(f"machine.{x}" for x in ["psi_q", "psi_d", "eq1", "ed1", "eq2", "ed2"])]
+    states = [
+        "shaft.delta",
+        *(f"machine.{x}" for x in ["psi_q", "psi_d", "eq1", "ed1", "eq2", "ed2"]),
+    ]
     start = dict(zip(system._layout.unknown_names, jg.grid._system.start(system).y, strict=True))
     found = [[start[f"gen_{b}_1.{x}"] for x in [*states, "exciter.vf"]] for b in (101, 102)]
     expected = [
