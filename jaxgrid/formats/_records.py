@@ -72,7 +72,7 @@ def _time_columns(table: Table, taken: list[int]) -> list[int]:
     free = [i for i in range(len(table.columns)) if i not in taken]
     stamps = [i for i in free if is_stamp(table.columns[i][0])]
     clocks = [i for i in stamps if ":" in table.columns[i][0]]
-    named = [i for i in free if _TIME.fullmatch(_plain(table.headings[i].name))]
+    named = [i for i in free if any(_TIME.fullmatch(_plain(x)) for x in table.headings[i].labels)]
     if clocks:
         dates = [i for i in stamps if i not in clocks]
         alone = re.match(r"\d+:", table.columns[clocks[0]][0])

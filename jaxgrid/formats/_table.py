@@ -79,23 +79,20 @@ def _is_data(cells: list[str]) -> bool:
 
 
 def _separator(path: Path, head: str) -> str:
-    """Return the separator that splits the last sniffed lines into most values, and no debris."""
+    """Return the separator that splits the last sniffed lines best; of equals, the rarest kind."""
 
-    def merit(separator: str) -> tuple[float, bool]:
+    def merit(separator: str) -> tuple[bool, ...]:
         rows = [cells for _, cells in _rows(path, head, separator)]
         data = [cells for cells in rows if _is_data(cells)][-50:]
         if not data:
-            return 0, False
+            return ()
         width = Counter(map(len, data)).most_common(1)[0][0]
-        cells = [cell for row in data for cell in row if not is_missing(cell)]
         titles = [row for row in rows if not _is_data(row)]
+        most_rows_are_data = 2 * len(data) >= min(len(rows) - len(titles[:10]), 50)
+        clean = not any(s in cell for row in data for cell in row for s in "\t;|")
         # Decimal commas split like separators, but a header does not follow them.
         headed = not titles or max(map(len, titles)) >= width
-        regular = sum(len(row) == width for row in data) / len(data) > 0.5
-        split = not any(s in cell for cell in cells for s in "\t;|" if is_value(cell[:1]))
-        return 2 * headed + regular + split + len(data) / min(len(rows), 50) // 0.5, width > 1 and (
-            any(map(is_value, cells))
-        )
+        return most_rows_are_data, clean, headed, width > 1
 
     return max(_SEPARATORS, key=merit)
 
@@ -107,7 +104,9 @@ def _headings(rows: list[list[str]], width: int) -> list[Heading]:
     header: list[list[str]] = []
     for row in reversed(rows):
         filled = sum(map(bool, row))
-        if len(row) <= width and (2 * filled > min(fullest, width) or (filled > 1 and not row[0])):
+        spans = 2 * filled > min(fullest, width) or (filled > 1 and not row[0])
+        note = all(row) and any(filled < sum(map(bool, below)) for below in header)
+        if len(row) <= width and spans and not note:
             header.insert(0, row + [""] * (width - len(row)))
         elif header:
             break

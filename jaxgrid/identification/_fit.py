@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ class Fit:
         self._seeds, self._scouts = seeds, []
         if validation is not None:
             self._kept = series, self.series_of(validation, "`validation`")
-        elif series.usable.sum() >= PLENTY:
+        elif series.usable.sum() >= PLENTY or recipe.members == 1:
             self._kept = series.split(1 - _HELD_OUT, 1)
         else:
             self._kept = series, series
@@ -87,7 +88,9 @@ class Fit:
             whole, *parts = fit_forecasts(wanted, folds, r.history, r.validation_horizon)
             first = reduce(whole, states)
             states, drift = first.field.shape[1], whole.drift
-            models = [first] * r.members + [reduce(part, states) for part in parts]
+            others = [reduce(part, states) for part in parts]
+            # Members that share a start end up alike, and their mean then gains nothing.
+            models = [*islice(cycle([first, *others]), r.members), *others]
             starts = jax.tree.map(lambda *x: np.stack(x), *models * len(self._seeds))
         shared = {k: v for k, v in asdict(r).items() if k in Architecture._fields}
         shared |= {"states": states, "rate": r.rate * channels.dt}

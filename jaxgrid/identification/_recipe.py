@@ -10,7 +10,7 @@ from .._names import unknown
 from ._data import Series, check_count
 from ._layers import ACTIVATIONS
 
-PLENTY = 20_000  # Rows. Fewer call for small networks, several of them, and a shorter fit.
+PLENTY = 5000  # Rows. Fewer call for small networks, several of them, and a gentler fit.
 _FEWEST_WINDOWS = 8
 _CHOICES = {
     "encoder": ("tcn", "mlp"),
@@ -141,13 +141,13 @@ def choose(series: Series, dt: float, method: str, options: dict[str, Any]) -> R
         horizon=int(min(reach, room)),
         curriculum=False,
         balanced=True,
-        optimizer="soap",
+        optimizer="soap" if plenty else "adam",
         learning_rate=3e-3 if plenty else 1e-2,
         batch_size=32 if plenty else 16,
-        steps=2500 if plenty else 600,
+        steps=2500 if plenty else 900,
         epochs=20,
         patience=20,
-        members=1 if plenty else 5,
+        members=1 if plenty else 6,
     )
     if method == "paper":
         recipe = replace(
@@ -162,8 +162,8 @@ def choose(series: Series, dt: float, method: str, options: dict[str, Any]) -> R
             optimizer="adam",
             learning_rate=1e-2,
             batch_size=64,
-            steps=2000,
-            epochs=20,
+            steps=int(np.clip(50 * rows // (7 * 64), 2000, 20_000)),  # 50 passes, at a stride of 7.
+            epochs=50,
             patience=10,
             members=1,
         )

@@ -11,7 +11,7 @@ import scipy.linalg
 
 from ._autoregression import Forecast, Matrix
 
-_MOST_STATES, _FEWEST_STATES = 48, 2
+_MOST_STATES, _FEWEST_STATES = 48, 6
 _WORTH_A_STATE = 0.02  # The variance that it predicts in a row, over what is left in one output.
 _FASTEST = 2.0  # The largest eigenvalue times the step. RK4 is stable up to about 2.8.
 
@@ -50,7 +50,9 @@ def reduce(forecast: Forecast, order: int | None) -> LinearModel:
     unexplained = scaled - everything[:, known] @ regress(everything[:, known], scaled)
     strengths, directions = np.linalg.eigh(unexplained.T @ moments @ unexplained)
     if order is None:
-        order = int(np.clip(np.sum(strengths > _WORTH_A_STATE), _FEWEST_STATES, _MOST_STATES))
+        # Without inputs, the state is all that a forecast has to go on.
+        worth = _WORTH_A_STATE if nu else _WORTH_A_STATE / 20
+        order = int(np.clip(np.sum(strengths > worth), _FEWEST_STATES, _MOST_STATES))
 
     # Features of unit variance. Those that the data cannot fill stay zero.
     count = min(2 * order, int(np.sum(strengths > 1e-8 * max(strengths[-1], 1e-3))))

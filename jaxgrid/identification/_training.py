@@ -216,8 +216,8 @@ class Trainer:
             active = running.repeat(self._size)[:, None]
             latest = np.where(active, self._validate(networks), state.losses[:, -1:])
             losses = np.hstack([state.losses, latest])
-            better = seed_losses(losses, self._size, r.members)[:, -1] < before.min(axis=1)
-            best = _where(better.repeat(self._size), networks, state.best)
+            keep = running & _worth_keeping(losses, self._size, r.members)
+            best = _where(keep.repeat(self._size), networks, state.best)
             state = State(networks, optimiser, best, losses)
             yield state
 
@@ -225,14 +225,30 @@ class Trainer:
 def seed_losses(
     losses: Float[np.ndarray, "networks epochs"], size: int, members: int
 ) -> Float[np.ndarray, "seeds epochs"]:
-    """Pool the losses of each seed's `size` networks, or of its scouts if it has any.
+    """Return the geometric mean over each seed's `size` networks, or its scouts if it has any."""
+    finite = np.isfinite(losses.reshape(-1, size, losses.shape[1])[:, :members]).all(axis=1)
+    return np.where(finite, np.exp(_judges(losses, size, members).mean(axis=1)), np.inf)
 
-    The median of their progress counts, since a fold with a one-off event says little of the rest.
+
+def _judges(losses: np.ndarray, size: int, members: int) -> Float[np.ndarray, "seeds n epochs"]:
+    by_seed = np.log(losses.clip(1e-30, 1e30)).reshape(-1, size, losses.shape[1])
+    return by_seed[:, members if size > members else 0 :]
+
+
+def _worth_keeping(losses: np.ndarray, size: int, members: int) -> Bool[np.ndarray, " seeds"]:
+    """Return whether each seed's latest epoch is its best.
+
+    The folds of a short record are noisy judges, and too harsh where one holds an event unlike the
+    rest. So scouts only veto an epoch: one that is no better than the start, or is two standard
+    errors worse than their best.
     """
-    losses = losses.reshape(-1, size, losses.shape[1])
-    logs = np.log(losses[:, members if size > members else 0 :].clip(1e-30, 1e30))
-    pooled = np.exp(np.median(logs - logs[..., :1], axis=1) + logs[..., :1].mean(axis=1))
-    return np.where(np.isfinite(losses[:, :members]).all(axis=1), pooled, np.inf)
+    pooled = seed_losses(losses, size, members)
+    if size == members:
+        return pooled[:, -1] < pooled[:, :-1].min(axis=1)
+    logs = _judges(losses, size, members)
+    excess = logs[..., -1] - logs[np.arange(len(logs)), :, pooled.argmin(axis=1)]
+    doubt = 2 * excess.std(axis=1, ddof=1) / np.sqrt(size - members)
+    return (pooled[:, -1] < pooled[:, 0]) & (excess.mean(axis=1) <= doubt)
 
 
 @jax.jit
