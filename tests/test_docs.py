@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import jaxgrid as jg
@@ -47,3 +48,19 @@ def test_frequency_example(tmp_path, capsys):
     assert 0 < ctesn < min(linear, 4)
     assert len(jg.load(tmp_path / "surrogate.npz").names) == 47
     assert {path.name for path in tmp_path.glob("*.png")} == {"traces.png", "maps.png"}
+
+
+@pytest.mark.xdist_group("droop grids")
+def test_identification_examples(tmp_path, capsys):
+    """Even a third of the default training meets the study's aims on voltage and frequency."""
+
+    def run(name, *flags):
+        runpy.run_path(str(ROOT / "examples" / name))["main"](["--output", str(tmp_path), *flags])
+        return np.array(re.findall(r"\d+\.\d{3}", capsys.readouterr().out), float)
+
+    linear, neural = run("identify_ieee9.py", "--steps", "800").reshape(2, 2, 3)
+    assert np.all(neural[0] < 1.2 * linear[0]) and np.all(neural[1] < linear[1] / 10)
+    plain, optimised = run("choose_set_points.py").reshape(2, 2)
+    assert optimised[1] < plain[1] / 2
+    np.testing.assert_allclose([plain[0], optimised[0]], [plain[1], optimised[1]], rtol=0.05)
+    assert len(list(tmp_path.glob("*.png"))) == 3

@@ -18,6 +18,7 @@ Matrix = Float[np.ndarray, "rows columns"]
 _MOST_WINDOWS, _MOST_PAST, _MOST_FUTURE = 30_000, 2_000, 900
 _PENALTIES = (1e-3, 1e0, 3e1, 1e3, 3e4)
 _OWN = 1e-3  # The penalty on a channel's own past, as a share of that on the others'.
+_DRIFT = 3.0  # In standard deviations of the output.
 _DRIFT_MAY_COST = 0.1  # In the logarithm of the squared validation error.
 
 
@@ -129,7 +130,7 @@ def fit_forecasts(
         )
         return float(np.nan_to_num(np.log(errors).mean(), nan=np.inf))
 
-    drift = 0.0 if layout.nu else 1.0
+    drift = 0.0 if layout.nu else _DRIFT
     penalty = min(_PENALTIES, key=lambda penalty: score(penalty, drift))
     if drift and score(penalty, 0.0) < score(penalty, drift) - _DRIFT_MAY_COST:
         drift = 0.0

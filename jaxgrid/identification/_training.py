@@ -187,8 +187,11 @@ class Trainer:
         return np.asarray(losses)[:, None]
 
     def start(self, networks: Network) -> State:
+        """Until an epoch is kept, the best is each seed's first network, fitted to every row."""
         optimiser = fresh_optimiser(networks, self._recipe.optimizer)
-        return State(networks, optimiser, networks, self._validate(networks))
+        first = np.arange(len(self._keys)) // self._size * self._size
+        best = jax.tree.map(lambda w: np.asarray(w)[first], networks)
+        return State(networks, optimiser, best, self._validate(networks))
 
     def epochs(self, state: State) -> Iterator[State]:
         """Yield the state after each epoch that is left, until no seed improves any more."""

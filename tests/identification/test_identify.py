@@ -22,15 +22,6 @@ def test_it_learns_the_curved_output_that_a_linear_model_cannot(plant, model, er
     assert ours[1] < linear[1] / 10
 
 
-def test_soap_fits_closer_than_adam_in_few_steps(plant, options, error):
-    adam, soap = (
-        error(jg.identify(plant(1500, 0), key=KEY, **options | {"steps": 100, "optimizer": name}))
-        for name in ("adam", "soap")
-    )
-    print(adam, soap)
-    assert soap[1] < adam[1] / 2
-
-
 def test_the_published_model_needs_its_history(plant, options):
     options = options | {"method": "paper", "curriculum": False, "batch_size": 16, "width": 32}
     tcn, mlp = (

@@ -7,6 +7,7 @@ import pytest
 
 from jaxgrid.identification._layers import TCN
 from jaxgrid.identification._network import Architecture, Network
+from jaxgrid.identification._soap import scale_by_soap
 
 
 def dilated(tcn, s):
@@ -50,3 +51,13 @@ def test_training_gradient_is_jax_s_own(augmentation, direct, depth, activation)
     for ours, theirs in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
         assert np.any(theirs)
         np.testing.assert_allclose(ours, theirs, atol=1e-10)
+
+
+def test_soap_turns_a_steady_gradient_into_its_polar_factor():
+    """That is the sign, which Adam takes, in the gradient's own singular vectors."""
+    left, right = np.linalg.qr(np.random.default_rng(0).normal(size=(2, 4, 4)))[0]
+    gradient, soap = left * [1, 0.3, 0.1, 0.03] @ right, scale_by_soap()
+    _, steps = jax.lax.scan(
+        lambda state, _: soap.update(gradient, state)[::-1], soap.init(gradient), length=600
+    )
+    np.testing.assert_allclose(steps[-1], left @ right, atol=0.02)
