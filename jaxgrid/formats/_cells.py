@@ -11,7 +11,8 @@ from jaxtyping import Float
 
 Column = Float[np.ndarray, " rows"]
 
-_MISSING = {"", "-", "--", "?", "nan", "-nan", "na", "n/a", "null", "none", "#n/a", "#nv", "#num!"}
+_MISSING = {"", "-", "--", "?", "nan", "-nan", "na", "n/a", "null", "none", "#n/a", "#nv"}
+_SPREADSHEET_ERROR = re.compile(r"#[\w/]+[!?]")
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
@@ -35,7 +36,7 @@ class CellError(ValueError):
 
 
 def is_missing(cell: str) -> bool:
-    return cell.lower() in _MISSING
+    return cell.lower() in _MISSING or (cell[0] == "#" and bool(_SPREADSHEET_ERROR.fullmatch(cell)))
 
 
 def number(cell: str, decimal: str) -> float | None:

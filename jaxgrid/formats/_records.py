@@ -250,7 +250,7 @@ def _refuse_gaps(
             advice += ", or `missing=[]` if the zero is real"
         state = "has no value" if np.isnan(value) else f"drops out to {value:g}"
         count = absent.any(axis=1).sum()
-        raise CellError(row, f"{name!r} {state}, and {count} rows in all have a gap. {advice}")
+        raise CellError(row, f"{name!r} {state} (rows with a gap: {count}). {advice}")
     for row in np.flatnonzero(np.diff(places) > 1)[:1]:
         lost = places[row + 1] - places[row] - 1
         raise CellError(row + 1, f"{lost} rows are lost before this one. {advice}")

@@ -164,9 +164,12 @@ def read_table(path: Path) -> Table:
         first = next((i for i in range(named[0], len(sniffed)) if _is_data(sniffed[i])), first)
     header = sniffed[:first]
     width = max([usual, *(len(cells) for cells in header[-4:] if not _is_comment(cells))])
-    body = [
-        (n, cells) for n, cells in rows[first:] if not _is_comment(cells) and cells not in header
-    ]
+
+    def is_remark(cells: list[str]) -> bool:
+        """A row that only starts like a comment is kept, so that its first cell is reported."""
+        return _is_comment(cells) and not (len(cells) == width > 1 and _is_data(cells[1:]))
+
+    body = [(n, cells) for n, cells in rows[first:] if not is_remark(cells) and cells not in header]
     for line, cells in body:
         if len(cells) > width:
             raise ValueError(

@@ -104,6 +104,8 @@ def test_a_file_without_times_or_names(read):
     ("rows", "options", "message", "masked"),
     [
         (changed(7, 2, "NaN"), {}, "line 9: 'f' has no value", [7]),
+        (changed(7, 2, "#DIV/0!"), {}, "line 9: 'f' has no value", [7]),
+        (changed(0, 2, ""), {}, "line 2: 'f' has no value", [0]),
         (changed(7, 1, ""), {}, "line 9: 'P' has no value", [7]),
         (changed(7, 2, "0"), {}, "line 9: 'f' drops out to 0", [7]),
         (changed(7, 1, "-9999"), {"missing": [-9999]}, "line 9: 'P' drops out to -9999", [7]),
@@ -124,6 +126,8 @@ def test_a_gap_is_refused_by_line_or_masked(read, rows, options, message, masked
     ("content", "options", "message"),
     [
         (text(changed(3, 2, "5o.1")), {}, "line 5: in 'f', '5o.1' is not a number"),
+        (text(changed(0, 0, "#REF!")), {}, "line 2: the time is missing"),
+        (text(changed(39, 0, "####")), {}, "line 41: in 'time', '####' is not a number"),
         (text(changed(3, 0, "0.02")), {}, "line 5: the time does not increase"),
         (text(changed(3, 0, "0.0699")), {}, "line [56]: the time is off the regular step"),
         (text(changed(3, 2, "50,1")), {}, "line 5: the row has 4 cells"),
@@ -133,7 +137,7 @@ def test_a_gap_is_refused_by_line_or_masked(read, rows, options, message, masked
         (text([]), {}, "no rows of numbers"),
         (b"PK\x03\x04", {}, "workbook"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_bad_files(read, content, options, message):
     with pytest.raises(ValueError, match=message):
