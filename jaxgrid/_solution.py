@@ -1,7 +1,9 @@
 """The result of a simulation or of a surrogate."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,7 +11,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ._errors import is_known
+from ._export import dataframe, figure, write_csv
 from ._names import Patterns, is_pattern, select
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
 
 
 class Directory:
@@ -134,6 +141,18 @@ class Solution(eqx.Module):
             return stacked
         rank = {place: i for i, place in enumerate(sorted(found))}
         return stacked[..., np.array([rank[place] for place in found]), :]
+
+    def to_dataframe(self, outputs: Patterns = "*") -> "pd.DataFrame":
+        """Return a column for each output, indexed by `t`; for a batch, by `scenario` and `t`."""
+        return dataframe(self, outputs)
+
+    def to_csv(self, path: str | os.PathLike[str], outputs: Patterns = "*") -> None:
+        """Write `to_dataframe(outputs)` with every digit."""
+        write_csv(dataframe(self, outputs), path)
+
+    def plot(self, outputs: Patterns | None = None) -> "Figure":
+        """Return a figure with a panel for each quantity: by default, frequencies and voltages."""
+        return figure(self, outputs)
 
     def __repr__(self) -> str:
         names = self.names

@@ -1,0 +1,81 @@
+"""A solution as a table, a CSV file or a figure. pandas and Matplotlib load on first use."""
+
+import os
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._errors import is_known
+from ._names import Patterns, select
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from ._solution import Solution
+
+_MOST_PANELS, _MOST_LABELS = 12, 12
+
+
+def _series(sol: "Solution", outputs: Patterns) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
+    """Return the names, the times by scenario, and the values by scenario and name."""
+    if not is_known(sol):
+        raise ValueError("Export a solution outside `jit`, `vmap` and `grad`.")
+    if failed := np.flatnonzero(~np.asarray(sol.ok)).tolist():
+        which = f"The scenarios {failed[:20]} are" if sol.ok.ndim else "The solution is"
+        warnings.warn(f"{which} not ok, so those values are not to be trusted.", stacklevel=4)
+    names, count = select(outputs, sol.names, "output"), sol.ts.shape[-1]
+    values = np.asarray(sol[names]).reshape(-1, len(names), count)
+    return names, np.asarray(sol.ts).reshape(-1, count), values
+
+
+def dataframe(sol: "Solution", outputs: Patterns) -> "pd.DataFrame":
+    import pandas as pd
+
+    names, ts, values = _series(sol, outputs)
+    index = pd.Index(ts.ravel(), name="t")
+    if sol.ts.ndim > 1:
+        scenario = pd.Index(np.arange(len(ts)).repeat(ts.shape[1]), name="scenario")
+        index = pd.MultiIndex.from_arrays([scenario, index])
+    return pd.DataFrame(values.mT.reshape(-1, len(names)), index, pd.Index(names))
+
+
+def write_csv(table: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
+    """An apostrophe goes before a name that a spreadsheet would take for a formula."""
+    names = [str(name) for name in table.columns]
+    header = ["'" * name.lstrip().startswith(tuple("=+-@")) + name for name in names]
+    table.to_csv(path, header=header)
+
+
+def figure(sol: "Solution", outputs: Patterns | None) -> "Figure":
+    import matplotlib.pyplot as plt
+
+    if outputs is None:
+        usual = (".speed", ".frequency", ".voltage_magnitude")
+        outputs = [name for name in sol.names if name.endswith(usual)] or "*"
+    names, ts, values = _series(sol, outputs)
+    panels: dict[str, list[int]] = {}
+    for i, name in enumerate(names):
+        panels.setdefault(name.partition(".")[2] or name, []).append(i)
+    if len(panels) > _MOST_PANELS:
+        raise ValueError(
+            f"These outputs need {len(panels)} panels, and the limit is {_MOST_PANELS}. Choose "
+            f"some, as in plot({names[0]!r})."
+        )
+    result = plt.figure(figsize=(9, 1 + 2.4 * len(panels)), layout="constrained")
+    axes: Any = result.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+    for ax, (quantity, rows) in zip(axes, panels.items(), strict=True):
+        curves = values[:, rows].transpose(1, 2, 0)
+        if quantity in ("speed", "frequency"):  # A tripped unit reads zero, far off the scale.
+            curves = np.ma.masked_equal(curves, 0)
+        lines = [ax.plot(ts.T, y, color=f"C{k}", lw=1)[0] for k, y in enumerate(curves)]
+        ax.set_ylabel(quantity, parse_math=False)
+        ax.ticklabel_format(axis="y", useOffset=False)
+        if len(rows) <= _MOST_LABELS:
+            units = [names[i].partition(".")[0] for i in rows]
+            legend = ax.legend(lines, units, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+            for text in legend.get_texts():
+                text.set_parse_math(False)
+    axes[-1].set_xlabel("Time, s")
+    return result
