@@ -6,12 +6,22 @@ from ._metrics import nadir, rocof, settling_time
 from ._solution import Solution
 from ._study import Study
 from .analysis._modes import modes
+from .formats._grids import read
 from .formats._records import read_record
 from .formats._saved import load, save
 from .grid._case import Case
 from .grid._events import Step, TripGenerator
 from .grid._operating_point import power_flow
-from .grid._records import Bus, Generator, Line, Load, Shunt, Transformer
+from .grid._records import (
+    Bus,
+    Generator,
+    Line,
+    Load,
+    Shunt,
+    ThreeWindingTransformer,
+    Transformer,
+    Winding,
+)
 from .grid._simulate import simulate
 from .grid._system import System
 from .identification._identify import identify
@@ -32,8 +42,10 @@ __all__ = [
     "Step",
     "Study",
     "System",
+    "ThreeWindingTransformer",
     "Transformer",
     "TripGenerator",
+    "Winding",
     "cases",
     "dae",
     "devices",
@@ -43,6 +55,7 @@ __all__ = [
     "modes",
     "nadir",
     "power_flow",
+    "read",
     "read_record",
     "rocof",
     "save",

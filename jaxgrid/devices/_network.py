@@ -23,6 +23,8 @@ class StaticBranch(AbstractModel[None]):
         b: Total charging susceptance.
         ratio: Turns ratio.
         shift: Phase shift, rad, by which the first bus leads.
+        g_from: With `b_from`, an admittance at the first bus; likewise `g_to` and `b_to`. Give all
+            four or none.
     """
 
     r: Scalar
@@ -30,13 +32,22 @@ class StaticBranch(AbstractModel[None]):
     b: Scalar = 0.0
     ratio: Scalar = positive(default=1.0)
     shift: Scalar = 0.0
+    g_from: Scalar | None = None
+    b_from: Scalar | None = None
+    g_to: Scalar | None = None
+    b_to: Scalar | None = None
 
     def currents(self, near: Phasor, far: Phasor) -> tuple[Phasor, Phasor, Phasor]:
         """Return the series current, and the injections into the first and the second bus."""
         tap = Phasor.unit(self.shift) / self.ratio
         inside = near * tap.conj()
         series = (inside - far) / Phasor(self.r, self.x)
-        return series, -(series + inside.j * (self.b / 2)) * tap, series - far.j * (self.b / 2)
+        into_near = -(series + inside.j * (self.b / 2)) * tap
+        into_far = series - far.j * (self.b / 2)
+        if self.g_from is None or self.b_from is None or self.g_to is None or self.b_to is None:
+            return series, into_near, into_far
+        into_near = into_near - near * Phasor(self.g_from, self.b_from)
+        return series, into_near, into_far - far * Phasor(self.g_to, self.b_to)
 
     def initialize(self, s: Signals) -> Start[None]:
         return Start(None)
@@ -95,6 +106,26 @@ class ImpedanceLoad(AbstractModel[None]):
 
     def outputs(self, x: None, s: Signals) -> Named:
         return {"injection": s.voltage * (Phasor(-self.p, self.q) / self.v0**2)}
+
+
+class MixedLoad(AbstractModel[None]):
+    """An `ImpedanceLoad` that in the power flow also has parts in proportion to `V` and `V^2`."""
+
+    p: Scalar = steppable()
+    q: Scalar = steppable()
+    p_current: Scalar = 0.0
+    q_current: Scalar = 0.0
+    p_impedance: Scalar = 0.0
+    q_impedance: Scalar = 0.0
+    v0: Scalar = set_point()
+
+    def initialize(self, s: Signals) -> Start[None]:
+        return Start(None, {"v0": abs(s.voltage)})
+
+    def outputs(self, x: None, s: Signals) -> Named:
+        current = Phasor(self.p, self.q) / self.v0 + Phasor(self.p_current, self.q_current)
+        admittance = current / self.v0 + Phasor(self.p_impedance, self.q_impedance)
+        return {"injection": -s.voltage * admittance.conj()}
 
 
 class StaticShunt(AbstractModel[None]):

@@ -68,12 +68,19 @@ class Unit(NamedTuple):
 
 
 class Topology(NamedTuple):
-    """What a power flow needs besides values: names, and each record's position among the buses."""
+    """What a power flow needs besides values: names, and each record's position among the buses.
+
+    Attributes:
+        regulated: The bus that each generator regulates, if it is `regulating`.
+    """
 
     buses: tuple[str, ...]
     slack: tuple[bool, ...]
     generators: tuple[tuple[str, int], ...]
     regulating: tuple[bool, ...]
+    regulated: tuple[int, ...]
+    q_weights: tuple[float, ...]
+    by_dispatch: bool
     loads: tuple[tuple[str, int], ...]
     shunts: tuple[tuple[str, int], ...]
     branches: tuple[tuple[str, int, int], ...]

@@ -1,50 +1,62 @@
 """The power flow of a case or of a system, as users call it."""
 
-from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .._errors import constant_unless, raise_unless, require_float64
-from ._build import starting_voltages
+from ._blueprint import Topology
 from ._case import Case
-from ._power_flow import Network, PowerFlow, solve_power_flow, topology_of
+from ._dispatch import network_of_grid, solve, supported, topology_of, within_limits
+from ._power_flow import Network, PowerFlow
 from ._start import network_of
 from ._system import System
 
-_solve = partial(jax.jit, static_argnums=0)(solve_power_flow)
 
-
-def _network_of_case(case: Case) -> Network:
-    records = {r.name: r for r in (*case.generators, *case.loads, *case.shunts, *case.branches)}
-
-    def lookup(names: Sequence[str], key: str, default: float) -> np.ndarray:
-        values = [getattr(records[name], key, None) for name in names]
-        return np.array([default if value is None else value for value in values], float)
-
-    return Network.gather(topology_of(case), starting_voltages(case), lookup)
-
-
-def power_flow(grid: Case | System, *, throw: bool = True) -> PowerFlow:
-    """Solve the AC power flow, holding each generator's `v_set` with no reactive limits.
+def power_flow(
+    grid: Case | System,
+    *,
+    reactive_limits: bool = False,
+    unsupported: Literal["error", "drop"] = "error",
+    throw: bool = True,
+) -> PowerFlow:
+    """Solve the AC power flow, holding each generator's `v_set`. Taps and shunts stay as they are.
 
     Args:
         grid: A case, which needs no dynamic models; or a system, in whose values the result is
             differentiable.
+        reactive_limits: Whether a case's generators give up their voltage at `q_min` or `q_max`.
+            Those on slack buses never do.
+        unsupported: With `"drop"`, the equipment in a case's `unsupported` is left out.
         throw: If false, a failure gives `ok` false and the starting voltages instead of an error.
     """
     require_float64("A power flow")
-    if isinstance(grid, Case):
-        topology, network = topology_of(grid), _network_of_case(grid)
-    else:
-        topology, network = grid._layout.topology, network_of(grid._layout, grid._values)
+    if not isinstance(grid, Case):
+        if reactive_limits:
+            raise ValueError("A system has no limits. Use `case.build(reactive_limits=True)`.")
+        return _solved(grid._layout.topology, network_of(grid._layout, grid._values), throw)
+    live = supported(grid, unsupported)
+    topology = topology_of(live, grid.sharing)
+    network = network_of_grid(live, topology)
+    if reactive_limits:
+        network = within_limits(live, topology, network)
+    flow = _solved(topology, network, throw)
+    names = tuple(dict.fromkeys([*(bus.name for bus in grid.buses), *flow.buses]))
+    at = {name: i for i, name in enumerate(flow.buses)}
+    places = np.array([at.get(name, -1) for name in names])
+    magnitude, angle = (jnp.append(x, 0)[places] for x in (flow.magnitude, flow.angle))
+    return replace(flow, buses=names, magnitude=magnitude, angle=angle)
+
+
+def _solved(topology: Topology, network: Network, throw: bool) -> PowerFlow:
     if throw:
-        flow, verdict = _solve(topology, network)
+        flow, verdict = solve(topology, network)
         return raise_unless(flow.ok, verdict, lambda v: v.explain(topology), flow)
-    ok = _solve(topology, jax.lax.stop_gradient(network))[0].ok
-    flow, _ = _solve(topology, constant_unless(ok, network))
+    ok = solve(topology, jax.lax.stop_gradient(network))[0].ok
+    flow, _ = solve(topology, constant_unless(ok, network))
     blank = jnp.zeros_like(flow.p)
     magnitude, angle = network.guess
     unsolved = PowerFlow(flow.buses, flow.generators, magnitude, angle, blank, blank, ok)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
@@ -11,13 +11,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Complex, Float, Int
 
+from .._errors import is_known
 from ..dae import BlockStructure, Element
 from ..devices._network import StaticBranch
 from ..devices._phasor import Phasor
 from ._blueprint import Topology
-
-if TYPE_CHECKING:
-    from ._case import Case
 
 # Given the names of some records, an attribute and its default, returns a value for each record.
 Lookup: TypeAlias = Callable[[Sequence[str], str, float], Any]
@@ -26,32 +24,20 @@ _MAX_ITERATIONS = 30
 _CONVERGED = 1e-9  # The last correction, in rad and pu. The error left is about its square.
 
 
-def topology_of(case: "Case") -> Topology:
-    """Return the topology of what is in service."""
-    at = {bus.number: i for i, bus in enumerate(case.buses)}
-
-    def placed(records: Sequence[Any]) -> tuple[tuple[str, int], ...]:
-        return tuple((r.name, at[r.bus]) for r in records if r.in_service)
-
-    return Topology(
-        tuple(bus.name for bus in case.buses),
-        tuple(bus.slack for bus in case.buses),
-        placed(case.generators),
-        tuple(g.v_set is not None for g in case.generators if g.in_service),
-        placed(case.loads),
-        placed(case.shunts),
-        tuple((b.name, at[b.from_bus], at[b.to_bus]) for b in case.branches if b.in_service),
-    )
-
-
 class Network(NamedTuple):
-    """The values that a power flow depends on, with an entry for each record of a `Topology`."""
+    """The values that a power flow depends on, with an entry for each record of a `Topology`.
+
+    Attributes:
+        holding: Whether each generator holds its voltage, rather than its scheduled `q`.
+        demand: The loads' parts of constant power, current and impedance.
+    """
 
     guess: Float[Array, "2 buses"]  # magnitudes, then angles
     scheduled: Phasor
+    holding: Bool[np.ndarray, " generators"]
     v_set: Float[Array, " generators"]
     rating: Float[Array, " generators"]
-    demand: Phasor
+    demand: tuple[Phasor, ...]
     admittance: Phasor
     branches: StaticBranch
 
@@ -64,36 +50,45 @@ class Network(NamedTuple):
         return Network(
             guess,
             Phasor(column(generators, "p"), column(generators, "q")),
+            np.array(topology.regulating),
             column(generators, "v_set", 1.0),
             column(generators, "rating"),
-            Phasor(column(topology.loads, "p"), column(topology.loads, "q")),
+            tuple(
+                Phasor(column(topology.loads, f"p{part}"), column(topology.loads, f"q{part}"))
+                for part in ("", "_current", "_impedance")
+            ),
             Phasor(column(topology.shunts, "g"), column(topology.shunts, "b")),
             StaticBranch(
                 column(branches, "r"),
                 column(branches, "x"),
                 column(branches, "b"),
                 column(branches, "ratio", 1.0),
-                column(branches, "shift"),
+                *(column(branches, key) for key in ("shift", "g_from", "b_from", "g_to", "b_to")),
             ),
         )
 
 
 class Verdict(NamedTuple):
-    """Whether a power flow succeeded, and the evidence if not."""
+    """Whether a power flow succeeded, and the evidence if not.
+
+    Attributes:
+        due: The reactive power that each generator's share would give it, were it holding.
+    """
 
     converged: Bool[Array, ""]
     agreed: Bool[Array, ""]
     worst_bus: Int[Array, ""]
     mismatch: Float[Array, ""]
     dissenter: Int[Array, ""]
+    due: Float[Array, " generators"]
 
     def explain(self, topology: Topology) -> ValueError:
         if not self.agreed:
-            name, bus = topology.generators[self.dissenter]
+            name, bus = topology.generators[self.dissenter][0], topology.regulated[self.dissenter]
             units = f"{name.rpartition('_')[0]}_*"
             return ValueError(
-                f"The units on {topology.buses[bus]!r} have different voltage set-points. Give "
-                f"them one `v_set`, as in system.set({{'{units}.v_set': 1.02}})."
+                f"The units that regulate {topology.buses[bus]!r} have different voltage "
+                f"set-points. Give them one `v_set`, as in system.set({{'{units}.v_set': 1.02}})."
             )
         return ValueError(
             f"The power flow did not converge: at best, {self.mismatch:.3g} pu was unbalanced "
@@ -106,9 +101,9 @@ class PowerFlow(eqx.Module):
     """A solved power flow, per unit on the system base.
 
     Attributes:
-        buses: The names of the buses, in the case's order.
+        buses: The names of the buses, in the case's order and then any star points.
         generators: The names of the generators in service, in the case's order.
-        magnitude: Of each bus voltage.
+        magnitude: Of each bus voltage; zero if the bus is out of service.
         angle: Of each bus voltage, rad.
         p: Each generator's active power.
         q: Each generator's reactive power.
@@ -128,51 +123,93 @@ class PowerFlow(eqx.Module):
         """The complex bus voltages."""
         return self.magnitude * jnp.exp(1j * self.angle)
 
+    def __repr__(self) -> str:
+        size = f"PowerFlow({len(self.buses)} buses, {len(self.generators)} generators"
+        if not is_known(self) or np.ndim(self.ok):
+            return size + ")"
+        if not self.ok:
+            return size + ", not converged)"
+        v = np.where(self.magnitude > 0, self.magnitude, np.nan)
+        low, high = (
+            f"{v[i]:.4f} pu at {self.buses[i]}" for i in (np.nanargmin(v), np.nanargmax(v))
+        )
+        return f"{size} give {np.sum(self.p):.4g} pu, voltages from {low} to {high})"
+
 
 @lru_cache(maxsize=64)
 def _structure(topology: Topology) -> BlockStructure:
-    """Unknowns are angles, then magnitudes. Each branch and each bus is an element."""
-    n, m = len(topology.buses), len(topology.branches)
+    """Unknowns are angles, then magnitudes. Each branch, bus and generator is an element."""
+    n, m, g = len(topology.buses), len(topology.branches), len(topology.generators)
     near, far = (np.array([branch[end] for branch in topology.branches], int) for end in (1, 2))
-    targets = np.concatenate([near, n + near, far, n + far, np.arange(2 * n)])
+    plants = np.array([topology.regulated, [bus for _, bus in topology.generators]]).ravel()
+    targets = np.concatenate([near, n + near, far, n + far, np.arange(2 * n), n + plants])
     elements = [Element((), range(i, 4 * m, m)) for i in range(m)]
     elements += [Element((), (4 * m + i, 4 * m + n + i)) for i in range(n)]
+    elements += [Element((), (4 * m + 2 * n + i, 4 * m + 2 * n + g + i)) for i in range(g)]
     return BlockStructure(elements, targets.tolist(), 2 * n)
 
 
-def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, Verdict]:
-    """Solve it. The derivatives are those of the solution, not of the iteration."""
-    n, m, structure = len(topology.buses), len(topology.branches), _structure(topology)
-    regulating, slack = np.array(topology.regulating), np.array(topology.slack)
+def _shares(topology: Topology, network: Network) -> tuple[Array, Array, Array]:
+    """Return how reactive power is shared: first among buses, and then among a bus's units.
+
+    For each generator that is its share of what the holding units on its bus give, the weight of
+    that bus, and what the units at their limits give there.
+    """
+    n, regulating = len(topology.buses), np.array(topology.regulating)
     home = np.array([bus for _, bus in topology.generators])
-    regulated = np.isin(np.arange(n), home[regulating])
-    free = ~np.concatenate([slack, regulated])
 
-    def per_bus(records: Sequence[tuple[str, int]], values: Any) -> Any:
-        buses = np.array([bus for _, bus in records], int)
-        return jax.tree.map(lambda x: jnp.zeros(n).at[buses].add(x), values)
+    def at_home(x: Any) -> Array:
+        return jnp.zeros(n).at[home].add(jnp.where(regulating, x, 0))[home]
 
-    weight = jnp.where(regulating, network.rating, 0)
-    share = weight / jnp.where(regulated, per_bus(topology.generators, weight), 1)[home]
-    v_set = per_bus(topology.generators, share * network.v_set)
+    size = network.rating
+    if topology.by_dispatch:  # The ratings still decide among units that give no active power.
+        size = jnp.abs(network.scheduled.real) + 1e-12 * size
+    shared = at_home(1.0 * network.holding) > 0
+    total = at_home(size * (network.holding | ~shared))
+    weight = at_home(np.array(topology.q_weights)) / jnp.maximum(at_home(1.0), 1)
+    limited = at_home(jnp.where(network.holding | ~shared, 0, network.scheduled.imag))
+    return size * regulating / jnp.where(regulating, total, 1), weight, limited
+
+
+def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, Verdict]:
+    """Solve it. The derivatives are those of the solution, not of the iteration.
+
+    Where a magnitude is held, the unknown in its place is the reactive power that holds it.
+    """
+    n, m, g = len(topology.buses), len(topology.branches), len(topology.generators)
+    structure = _structure(topology)
+    near_bus, far_bus = np.array([b[1:] for b in topology.branches], int).reshape(-1, 2).T
+    regulating, slack = np.array(topology.regulating), np.array(topology.slack)
+    home, target = np.array([bus for _, bus in topology.generators]), np.array(topology.regulated)
+    free, holding = np.append(~slack, np.ones(n, bool)), network.holding
+
+    def per_bus(buses: Any, values: Any) -> Any:
+        return jax.tree.map(lambda x: jnp.zeros(n).at[np.array(buses, int)].add(x), values)
+
+    share, weight, limited = _shares(topology, network)
+    total = per_bus(target, share * weight * holding)
+    held, units = total > 0, per_bus(target, 1.0 * regulating)
+    weight = share * weight / jnp.where(held, total, 1)[target]
+    v_set = per_bus(target, network.v_set * regulating) / jnp.maximum(units, 1)
     scheduled = Phasor(
         jnp.where(regulating & slack[home], 0, network.scheduled.real),
-        jnp.where(regulating, 0, network.scheduled.imag),
+        jnp.where(holding, -share * limited, network.scheduled.imag),
     )
-    net = per_bus(topology.generators, scheduled) - per_bus(topology.loads, network.demand)
-    data = (network.branches, net, per_bus(topology.shunts, network.admittance))
+    power, current, impedance = per_bus([bus for _, bus in topology.loads], network.demand)
+    impedance += per_bus([bus for _, bus in topology.shunts], network.admittance).conj()
+    demand = (power - per_bus(home, scheduled), current, impedance)
+    data = (network.branches, demand, v_set, weight * holding)
 
     def surplus(data: Any, local: Array, ports: Array) -> tuple[Array, Array]:
         """Return the power that each element puts into its buses."""
-        branches, net, admittance = data
-        a1, m1, a2, m2, _, magnitude = lax.split(ports, [m, m, m, m, n, n])
-        near, far = Phasor.unit(a1) * m1, Phasor.unit(a2) * m2
+        branches, (power, current, impedance), v_set, weight = data
+        a1, m1, a2, m2, _, own, q, _ = lax.split(ports, [m, m, m, m, n, n, g, g])
+        near = Phasor.unit(a1) * jnp.where(held[near_bus], v_set[near_bus], m1)
+        far = Phasor.unit(a2) * jnp.where(held[far_bus], v_set[far_bus], m2)
         _, into_near, into_far = branches.currents(near, far)
-        powers = (
-            near * into_near.conj(),
-            far * into_far.conj(),
-            net - admittance.conj() * magnitude**2,
-        )
+        v = jnp.where(held, v_set, own)
+        drawn = power + (current + impedance * v) * v
+        powers = (near * into_near.conj(), far * into_far.conj(), -drawn, jnp.zeros(g), weight * q)
         return local, jnp.concatenate(jax.tree.leaves(powers))
 
     def mismatch(data: Any, x: Array) -> Array:
@@ -181,9 +218,9 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
     still = lax.stop_gradient(data)
 
     def factor(x: Array) -> Any:
-        held = jnp.asarray(~free, float)
+        fixed = jnp.asarray(~free, float)
         return structure.factor(
-            eqx.Partial(surplus, still), x, held, jnp.asarray(free), jnp.ones(2 * n)
+            eqx.Partial(surplus, still), x, fixed, jnp.asarray(free), jnp.ones(2 * n)
         )
 
     def iterate(state: Any) -> Any:
@@ -191,11 +228,11 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
         factors, error = factor(x), jnp.where(free, mismatch(still, x), 0)
         best = jnp.where(jnp.abs(error).max() < jnp.abs(best).max(), error, best)
         change = factors.solve(error)
-        size = jnp.abs(change).max()
+        size = jnp.abs(change * jnp.append(np.ones(n), ~held)).max()
         # A bounded step keeps a poor start from jumping to the low-voltage solution.
         return x + change / jnp.maximum(2 * size, 1), factors, size, count + 1, best
 
-    start = jnp.concatenate([network.guess[1], jnp.where(regulated, v_set, network.guess[0])])
+    start = jnp.concatenate([network.guess[1], jnp.where(held, 0, network.guess[0])])
     x = lax.stop_gradient(start)
     blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(factor, x))
     x, factors, size, _, best = lax.while_loop(
@@ -206,20 +243,20 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
     # One more Newton step from the solution is the implicit function theorem.
     x = jnp.where(free, x, start)
     x = x + factors.solve(jnp.where(free, mismatch(data, x), 0))
-    p, q = jnp.where(free, 0, -mismatch(data, x)).reshape(2, n)[:, home] * share
+    p = jnp.where(slack, -mismatch(data, x)[:n], 0)[home] * share
+    magnitude, due = jnp.where(held, v_set, x[n:]), weight * x[n + target] - share * limited
 
-    dissent = jnp.where(regulating, jnp.abs(network.v_set - v_set[home]), 0)
-    converged, agreed = (size <= _CONVERGED) & (x[n:].min() > 0), ~(dissent.max() > 1e-9)
-    worst = jnp.argmax(jnp.abs(best))
-    verdict = Verdict(converged, agreed, worst % n, jnp.abs(best[worst]), jnp.argmax(dissent))
-    names = tuple(name for name, _ in topology.generators)
+    dissent = jnp.where(regulating, jnp.abs(network.v_set - v_set[target]), 0)
+    converged = (size <= _CONVERGED) & (magnitude.min() > 0) & jnp.isfinite(x).all()
+    agreed, worst = ~(dissent.max() > 1e-9), jnp.argmax(jnp.abs(best))
+    evidence = (worst % n, jnp.abs(best[worst]), jnp.argmax(dissent), lax.stop_gradient(due))
     flow = PowerFlow(
         topology.buses,
-        names,
-        x[n:],
+        tuple(name for name, _ in topology.generators),
+        magnitude,
         x[:n],
         scheduled.real + p,
-        scheduled.imag + q,
+        jnp.where(holding, due, scheduled.imag),
         converged & agreed,
     )
-    return flow, verdict
+    return flow, Verdict(converged, agreed, *evidence)

@@ -1,5 +1,6 @@
 """The entries of a `Case`. Powers and impedances are per unit on the case's base power."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
 
 from ..devices._model import Device
@@ -10,9 +11,12 @@ class Bus:
     """A node, named `bus_<number>`.
 
     Attributes:
-        slack: Whether its generators balance the power flow. Each island has one such bus.
+        slack: Whether its generators balance the power flow. Each island needs such a bus.
         voltage: The magnitude that the power flow starts from, pu.
         angle: The angle that it starts from, and that a slack bus keeps, rad.
+        base_kv: Its nominal voltage, kV, or zero if unknown. Nothing is computed from it.
+        label: Its name in the file that it came from.
+        in_service: If false, whatever is connected to it is out of service too.
     """
 
     number: int
@@ -20,6 +24,9 @@ class Bus:
     slack: bool = False
     voltage: float = 1.0
     angle: float = 0.0
+    base_kv: float = 0.0
+    label: str = ""
+    in_service: bool = True
 
     @property
     def name(self) -> str:
@@ -32,11 +39,14 @@ class Generator:
 
     Attributes:
         model: Its dynamics, per unit on `rating`. A power flow needs none.
-        rating: MVA. Units that regulate one bus share its reactive power in this proportion, and
-            on a slack bus its active power too.
+        rating: MVA.
         p: Active power; on a slack bus the power flow replaces it.
         q: Reactive power, which counts only if `v_set` is `None`.
-        v_set: The voltage that it holds at its bus, pu.
+        v_set: The voltage that it holds, pu.
+        regulated_bus: Where it holds that voltage, if not at its own bus.
+        q_weight: Buses whose units regulate one voltage share the reactive power in this
+            proportion. A bus has the mean weight of its units.
+        q_min: With `q_max`, the limits that `reactive_limits=True` enforces.
         remote_bus: The bus whose voltage its model sees as `remote_voltage`.
     """
 
@@ -47,6 +57,10 @@ class Generator:
     p: float = 0.0
     q: float = 0.0
     v_set: float | None = 1.0
+    regulated_bus: int | None = None
+    q_weight: float = 1.0
+    q_min: float = -math.inf
+    q_max: float = math.inf
     remote_bus: int | None = None
     id: str = "1"
     in_service: bool = True
@@ -58,12 +72,19 @@ class Generator:
 
 @dataclass(frozen=True)
 class Load:
-    """A demand of `p + j q` in the power flow, named `load_<bus>_<id>`."""
+    """A demand, named `load_<bus>_<id>`.
+
+    In the power flow it draws `p + p_current V + p_impedance V^2`, and likewise with `q`.
+    """
 
     bus: int
     _: KW_ONLY
     p: float
     q: float = 0.0
+    p_current: float = 0.0
+    q_current: float = 0.0
+    p_impedance: float = 0.0
+    q_impedance: float = 0.0
     id: str = "1"
     in_service: bool = True
 
@@ -90,7 +111,12 @@ class Shunt:
 
 @dataclass(frozen=True)
 class Branch:
-    """What lines and transformers share: a pi section named `branch_<from>_<to>_<circuit>`."""
+    """What lines and transformers share: a pi section named `branch_<from>_<to>_<circuit>`.
+
+    Attributes:
+        g_from: With `b_from`, an admittance to ground at the first bus that is switched with the
+            branch, such as a line reactor or a magnetising branch. Likewise `g_to` and `b_to`.
+    """
 
     from_bus: int
     to_bus: int
@@ -98,6 +124,10 @@ class Branch:
     r: float = 0.0
     x: float
     b: float = 0.0
+    g_from: float = 0.0
+    b_from: float = 0.0
+    g_to: float = 0.0
+    b_to: float = 0.0
     circuit: str = "1"
     in_service: bool = True
 
@@ -123,3 +153,48 @@ class Transformer(Branch):
 
     ratio: float = 1.0
     shift: float = 0.0
+
+
+@dataclass(frozen=True)
+class Winding:
+    """One leg of a star: from `bus`, an ideal `ratio` and `shift` (rad), and then `r + j x`."""
+
+    bus: int
+    _: KW_ONLY
+    r: float = 0.0
+    x: float
+    ratio: float = 1.0
+    shift: float = 0.0
+    in_service: bool = True
+
+
+@dataclass(frozen=True)
+class ThreeWindingTransformer:
+    """Three windings that meet at a star point, named `branch_<first>_<second>_<third>_<circuit>`.
+
+    In results the star point is `bus_<first>_<second>_<third>_<circuit>`, and each winding is a
+    branch whose name lists the buses in turn from its own.
+
+    Attributes:
+        g: With `b`, the magnetising admittance, at the first winding's bus.
+        voltage: With `angle`, where the power flow starts from at the star point.
+    """
+
+    first: Winding
+    second: Winding
+    third: Winding
+    _: KW_ONLY
+    g: float = 0.0
+    b: float = 0.0
+    voltage: float = 1.0
+    angle: float = 0.0
+    circuit: str = "1"
+    in_service: bool = True
+
+    @property
+    def windings(self) -> tuple[Winding, Winding, Winding]:
+        return self.first, self.second, self.third
+
+    @property
+    def name(self) -> str:
+        return f"branch_{self.first.bus}_{self.second.bus}_{self.third.bus}_{self.circuit}"

@@ -111,7 +111,7 @@ def test_set_refuses(system, params, message):
         ({"gen_1_1.exciter.vr_max": 1}, r"'gen_1_1'.*above gen_1_1.exciter.vr_max = 1\b"),
         ({"gen_1_1.H": -1}, r"gen_1_1.H is -1, but must be positive"),
         ({"gen_1_1.machine.xd": np.nan}, r"gen_1_1.machine.xd is nan"),
-        ({"gen_2_1.v_set": 1.0}, r"'bus_2' have different voltage set-points"),
+        ({"gen_2_1.v_set": 1.0}, r"regulate 'bus_2' have different voltage set-points"),
         ({"load_4_1.p": 40}, r"did not converge"),
     ],
 )

@@ -1,0 +1,127 @@
+"""MATPOWER case files. Their tables are read; their code is never run."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..grid._records import Generator, Line, Load, Shunt, Transformer
+from ._draft import Draft
+from ._fields import Fields, error_at
+from ._text import read_text
+
+_STRING_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|[%#].*|(?<=\.\.\.).*""")
+_ASSIGNMENT = re.compile(r"\s*(?:\w+\.)?([\w.]+)\s*=\s*([\[{]|''|[-+\w.]+)")
+_HARMLESS = re.compile(
+    r"\s*(function\b.*|(end|return|define_constants)\b|\[[\w\s,]*\]\s*=\s*idx_\w+|)\s*(;|$)"
+)
+_FEWEST_COLUMNS = {"baseMVA": 1, "bus": 10, "gen": 8, "branch": 11}
+
+
+def _code(texts: list[str]) -> Iterator[tuple[int, str]]:
+    """Yield the lines with continuations joined, comments removed and strings emptied."""
+    depth, pieces = 0, []
+    for number, text in enumerate(texts, 1):
+        depth += text.strip() == "%{"
+        code = _STRING_OR_COMMENT.sub(lambda m: "''" * (m[0][:1] in ("'", '"')), text)
+        pieces.append("" if depth else code.removesuffix("..."))
+        if depth or not code.endswith("..."):
+            yield number + 1 - len(pieces), " ".join(pieces)
+            pieces = []
+        depth -= depth > 0 and text.strip() == "%}"
+
+
+def _tables(path: Path) -> dict[str, list[Fields]]:
+    """Return the rows of everything that is assigned a literal value."""
+    texts = read_text(path).removesuffix("\n").split("\n")
+    tables: dict[str, list[Fields]] = {}
+    name, closing = "", ""
+    for number, code in _code(texts):
+        position = 0
+        while position < len(code):
+            if closing:
+                end = code.find(closing, position)
+                rows = code[position : len(code) if end < 0 else end].replace(",", " ").split(";")
+                tables[name] += [Fields(path, number, row.split()) for row in rows if row.strip()]
+                position, closing = (len(code), closing) if end < 0 else (end + 1, "")
+            elif match := _HARMLESS.match(code, position):
+                position = match.end()
+            elif match := _ASSIGNMENT.match(code, position):
+                name, position, closing = (
+                    match[1],
+                    match.end(),
+                    {"[": "]", "{": "}"}.get(match[2], ""),
+                )
+                tables[name] = [] if closing else [Fields(path, number, [match[2]])]
+            else:
+                raise error_at(
+                    path,
+                    number,
+                    f"{code.strip()[:60]!r} is code, which may change the tables and is not run. "
+                    "In MATPOWER, write the result out with savecase('plain.m', loadcase(...)).",
+                )
+    missing = [key for key in _FEWEST_COLUMNS if key not in tables]
+    if closing or missing:
+        problem = f"inside the table {name!r}" if closing else f"with no {missing[0]!r}"
+        raise error_at(path, len(texts), f"the file ends {problem}. If cut short, copy it again.")
+    for key, fewest in _FEWEST_COLUMNS.items():
+        widths = Counter(len(row.cells) for row in tables[key]).most_common(1)
+        for row in tables[key]:
+            if len(row.cells) != (needed := max(widths[0][0], fewest)):
+                raise row.error(f"this row of {key!r} has {len(row.cells)} values, not {needed}.")
+    if not tables["baseMVA"]:
+        raise error_at(path, 1, "baseMVA is empty.")
+    return tables
+
+
+def read_matpower(path: Path) -> Draft:
+    tables = _tables(path)
+    base = tables["baseMVA"][0].positive(0, "baseMVA")
+    draft, seen = Draft(path, base, 60.0), Counter()
+
+    def next_id(*buses: int) -> str:
+        seen[buses] += 1
+        return str(seen[buses])
+
+    for f in tables["bus"]:
+        bus = draft.add_bus(
+            f,
+            f.integer(1, "the bus type", allowed=range(1, 5)),
+            voltage=f.positive(7, "Vm", 1),
+            angle=math.radians(f.real(8, "Va")),
+            base_kv=f.real(9, "baseKV"),
+        )
+        p, q, g, b = (f.real(i, name) / base for i, name in enumerate(("Pd", "Qd", "Gs", "Bs"), 2))
+        if p or q:
+            draft.add("loads", Load(bus, p=p, q=q), f)
+        if g or b:
+            draft.add("shunts", Shunt(bus, g=g, b=b), f)
+    for f in tables["gen"]:
+        bus = draft.bus(f, 0).number
+        generator = Generator(
+            bus,
+            rating=f.positive(6, "mBase", base),
+            p=f.real(1, "Pg") / base,
+            q=f.real(2, "Qg") / base,
+            v_set=None if draft.bus_types[bus] == 1 else f.positive(5, "Vg", 1),
+            q_min=f.limit(4, "Qmin") / base,
+            q_max=f.limit(3, "Qmax") / base,
+            id=next_id(bus),
+            in_service=f.real(7, "the status") > 0,
+        )
+        draft.add("generators", generator, f)
+    for f in tables["branch"]:
+        ends = draft.bus(f, 0).number, draft.bus(f, 1).number
+        r, x, b = (f.real(i, name) for i, name in enumerate("rxb", 2))
+        shared = {"circuit": next_id(*ends), "in_service": f.status(10, "the status")}
+        if f.real(8, "ratio") or f.real(9, "angle"):
+            ratio, shift = f.positive(8, "ratio", 1), math.radians(f.real(9, "angle"))
+            branch = Transformer(*ends, r=r, x=x, b=b, ratio=ratio, shift=shift, **shared)
+        else:
+            branch = Line(*ends, r=r, x=x, b=b, **shared)
+        draft.add("branches", branch, f)
+    for f in tables.get("dcline", []):
+        if f.real(2, "the status"):
+            draft.lacks(f"the HVDC line from bus {f.text(0)} to bus {f.text(1)}", f)
+    return draft

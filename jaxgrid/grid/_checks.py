@@ -1,0 +1,104 @@
+"""What makes the records of a case sound, alone and together."""
+
+import math
+import re
+from dataclasses import fields
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from ._live import LiveGrid, regulated_bus
+from ._records import Branch, Generator, ThreeWindingTransformer, Winding
+
+_POSITIVE = ("rating", "v_set", "voltage", "ratio", "q_weight")
+_OPTIONAL = ("v_set", "remote_bus", "regulated_bus")
+
+
+class RecordError(ValueError):
+    """A fault that one record can be blamed for, so that a reader can give its line."""
+
+    def __init__(self, message: str, record: Any = None) -> None:
+        super().__init__(message)
+        self.record = record
+
+
+def _fault(record: Any, name: str, buses: set[int]) -> str | None:
+    for field in fields(record):
+        key, value = field.name, getattr(record, field.name)
+        problem = None
+        if value is None and key in _OPTIONAL:
+            continue
+        if key == "number" and not isinstance(value, Integral):
+            problem = ", but must be a whole number"
+        elif key.endswith("bus") and value not in buses:
+            problem = ", which is not among the case's buses"
+        elif key in ("id", "circuit") and not re.fullmatch(r"[^\s.*?]+", str(value)):
+            problem = ". Use a name without blanks, '.', '*' or '?'"
+        elif field.type is Winding and (fault := _fault(value, f"{name}.{key}", buses)):
+            return fault
+        elif field.type in (float, float | None):
+            scalar = type(value) is not float and np.asarray(value, object).ndim == 0
+            number = np.asarray(value).item() if scalar else value
+            unbounded = key in ("q_min", "q_max") and number == field.default
+            if not isinstance(number, Real) or not (math.isfinite(number) or unbounded):
+                problem = ", but must be a finite number"
+            elif key in _POSITIVE and number <= 0:
+                problem = ", but must be positive"
+        if problem:
+            return f"{name}.{key} is {value!r}{problem}."
+    if isinstance(record, Branch) and record.from_bus == record.to_bus:
+        return f"{name!r} joins a bus to itself. Use a `Shunt` instead."
+    if isinstance(record, ThreeWindingTransformer) and len({w.bus for w in record.windings}) < 3:
+        return f"{name!r} has two windings on one bus. Give it three different buses."
+    if isinstance(record, Branch | Winding) and record.in_service and record.r == record.x == 0:
+        return f"{name!r} has no impedance. Merge its buses, or give it a small `x`."
+    if isinstance(record, Generator) and record.q_min > record.q_max:
+        return f"{name}.q_min is {record.q_min:g}, above its q_max of {record.q_max:g}."
+    return None
+
+
+def check_records(records: list[Any], buses: set[int]) -> None:
+    names = set()
+    for record in records:
+        if fault := _fault(record, record.name, buses):
+            raise RecordError(fault, record)
+        if record.name in names:
+            count = sum(other.name == record.name for other in records)
+            advice = "Give each its own number, id or circuit."
+            raise RecordError(f"{count} records are named {record.name!r}. {advice}", record)
+        names.add(record.name)
+
+
+def check_regulation(grid: LiveGrid) -> None:
+    """Raise unless each island has a reference, and each voltage is held from within it."""
+    holders = [g for g in grid.generators if g.v_set is not None]
+    target = {g.bus: regulated_bus(g) for g in holders}
+    islands = grid.islands()
+    for buses in islands:
+        slacks = [bus for bus in buses if bus.slack]
+        if not slacks:
+            raise RecordError(
+                f"The island of {buses[0].name!r} ({len(buses)} buses) has 0 slack buses. Connect "
+                "it to the rest, take it out of service, or give one of its buses `slack=True`.",
+                buses[0],
+            )
+        for bus in slacks:
+            if target.get(bus.number) != bus.number:
+                raise RecordError(
+                    f"{bus.name!r} is a slack bus, but no generator holds its voltage. Add one "
+                    "that is in service and has a `v_set`, such as an `IdealSource`.",
+                    bus,
+                )
+    island = {bus.number: i for i, buses in enumerate(islands) for bus in buses}
+    for g in holders:
+        if regulated_bus(g) != target[g.bus]:
+            problem = f"but another unit on its bus regulates bus {target[g.bus]}"
+        elif island.get(regulated_bus(g)) != island[g.bus]:
+            problem = "to which it is not connected"
+        else:
+            continue
+        raise RecordError(
+            f"{g.name!r} regulates bus {regulated_bus(g)}, {problem}. Change its `regulated_bus`.",
+            g,
+        )

@@ -1,0 +1,109 @@
+"""From a case's records to the inputs of a power flow, with reactive limits if asked for."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from ..devices._phasor import Phasor
+from ._blueprint import Topology
+from ._live import LiveGrid, live_grid, regulated_bus
+from ._power_flow import Network, solve_power_flow
+
+if TYPE_CHECKING:
+    from ._case import Case
+
+_MAX_BUSES = 6000  # The Jacobian is dense, and then takes 1.2 GB.
+_ROUNDS, _RELEASES, _SLACK = 50, 3, 1e-7
+
+solve = partial(jax.jit, static_argnums=0)(solve_power_flow)
+
+
+def supported(case: "Case", unsupported: str) -> LiveGrid:
+    """Return what is in service, unless that cannot be solved as it stands."""
+    if unsupported not in ("error", "drop"):
+        raise ValueError(f"`unsupported` is {unsupported!r}, but must be 'error' or 'drop'.")
+    if case.unsupported and unsupported == "error":
+        raise ValueError(
+            f"There is no model for {'; '.join(case.unsupported)}. Replace such equipment by "
+            "loads, or pass `unsupported='drop'` to go on without it."
+        )
+    grid = live_grid(case)
+    if len(grid.buses) > _MAX_BUSES:
+        raise ValueError(
+            f"The case has {len(grid.buses)} buses in service, and the limit is {_MAX_BUSES}."
+        )
+    return grid
+
+
+def topology_of(grid: LiveGrid, sharing: str) -> Topology:
+    at = {bus.number: i for i, bus in enumerate(grid.buses)}
+
+    def placed(records: Sequence[Any]) -> tuple[tuple[str, int], ...]:
+        return tuple((r.name, at[r.bus]) for r in records)
+
+    return Topology(
+        tuple(bus.name for bus in grid.buses),
+        tuple(bus.slack for bus in grid.buses),
+        placed(grid.generators),
+        tuple(g.v_set is not None for g in grid.generators),
+        tuple(at[g.bus if g.v_set is None else regulated_bus(g)] for g in grid.generators),
+        tuple(float(g.q_weight) for g in grid.generators),
+        sharing == "dispatch",
+        placed(grid.loads),
+        placed(grid.shunts),
+        tuple((b.name, at[b.from_bus], at[b.to_bus]) for b in grid.branches),
+    )
+
+
+def starting_voltages(grid: LiveGrid) -> np.ndarray:
+    """Return the magnitudes and the angles that the power flow starts from."""
+    return np.array([(bus.voltage, bus.angle) for bus in grid.buses], float).T
+
+
+def network_of_grid(grid: LiveGrid, topology: Topology) -> Network:
+    records = {r.name: r for r in (*grid.generators, *grid.loads, *grid.shunts, *grid.branches)}
+
+    def lookup(names: Sequence[str], key: str, default: float) -> np.ndarray:
+        values = [getattr(records[name], key, None) for name in names]
+        return np.array([default if value is None else value for value in values], float)
+
+    return Network.gather(topology, starting_voltages(grid), lookup)
+
+
+def within_limits(grid: LiveGrid, topology: Topology, network: Network) -> Network:
+    """Return the network in which each generator either holds its voltage or sits at a limit.
+
+    A generator past a limit is fixed there, and is released once that pushes the voltage beyond
+    its set-point or exceeds its share. Those on slack buses have no limits. If a round does not
+    converge, its network is returned, so that solving it gives the reason.
+    """
+    lower, upper = np.array([(g.q_min, g.q_max) for g in grid.generators]).T
+    home, target = [bus for _, bus in topology.generators], np.array(topology.regulated)
+    limited = np.array(topology.regulating) & ~np.array(topology.slack)[home]
+    side, releases = np.zeros(len(home), int), np.zeros(len(home), int)
+    q_given = np.asarray(network.scheduled.imag)
+    for _ in range(_ROUNDS):
+        flow, verdict = jax.tree.map(np.asarray, solve(topology, network))
+        if not flow.ok:
+            return network
+        short = np.asarray(network.v_set) - flow.magnitude[target]
+        others_hold = np.isin(target, target[np.asarray(network.holding)])
+        release = side * np.where(others_hold, verdict.due - flow.q, short) < -_SLACK
+        release &= (releases < _RELEASES) & (lower < upper)  # The count ends a cycle.
+        past = limited * ((flow.q > upper + _SLACK).astype(int) - (flow.q < lower - _SLACK))
+        if not (past.any() or release.any()):
+            return network
+        side, releases = np.where(release, 0, side + past), releases + release
+        q: Any = np.select([side > 0, side < 0], [upper, lower], q_given)
+        network = network._replace(
+            guess=np.stack([flow.magnitude, flow.angle]),
+            scheduled=Phasor(network.scheduled.real, q),
+            holding=np.array(topology.regulating) & (side == 0),
+        )
+    raise ValueError(
+        f"The generators at their reactive limits did not settle in {_ROUNDS} rounds. Look for "
+        "neighbours whose `v_set` values pull against each other."
+    )

@@ -1,0 +1,99 @@
+"""The part of a case that is in service, with each three-winding transformer as a star."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ._records import Branch, Bus, Generator, Load, Shunt, ThreeWindingTransformer, Transformer
+
+if TYPE_CHECKING:
+    from ._case import Case
+
+
+@dataclass(frozen=True)
+class _StarPoint(Bus):
+    @property
+    def name(self) -> str:
+        return self.label
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Leg(Transformer):
+    label: str
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+
+class LiveGrid(NamedTuple):
+    """Records in service, in the case's order. Star points follow the case's own buses."""
+
+    buses: list[Bus]
+    generators: list[Generator]
+    loads: list[Load]
+    shunts: list[Shunt]
+    branches: list[Branch]
+
+    def islands(self) -> list[list[Bus]]:
+        position = {bus.number: i for i, bus in enumerate(self.buses)}
+        ends = np.array([(position[b.from_bus], position[b.to_bus]) for b in self.branches], int)
+        graph = coo_array(
+            (np.ones(len(ends)), tuple(ends.reshape(-1, 2).T)), shape=(len(position),) * 2
+        )
+        islands: dict[int, list[Bus]] = {}
+        for bus, island in zip(self.buses, connected_components(graph, False)[1], strict=True):
+            islands.setdefault(island, []).append(bus)
+        return list(islands.values())
+
+
+def _legs(t: ThreeWindingTransformer, star: int) -> list[Branch]:
+    buses = [str(winding.bus) for winding in t.windings]
+    return [
+        _Leg(
+            w.bus,
+            star,
+            r=w.r,
+            x=w.x,
+            ratio=w.ratio,
+            shift=w.shift,
+            g_from=0 if i else t.g,
+            b_from=0 if i else t.b,
+            label="_".join(["branch", *buses[i:], *buses[:i], t.circuit]),
+        )
+        for i, w in enumerate(t.windings)
+        if w.in_service
+    ]
+
+
+def live_grid(case: "Case") -> LiveGrid:
+    buses = [bus for bus in case.buses if bus.in_service]
+    alive, branches = {bus.number for bus in buses}, []
+    star = max(bus.number for bus in case.buses)
+    for branch in case.branches:
+        if not branch.in_service:
+            continue
+        if isinstance(branch, ThreeWindingTransformer):
+            star += 1
+            if legs := [leg for leg in _legs(branch, star) if leg.from_bus in alive]:
+                label = branch.name.replace("branch", "bus", 1)
+                buses.append(
+                    _StarPoint(star, voltage=branch.voltage, angle=branch.angle, label=label)
+                )
+                branches += legs
+        elif branch.from_bus in alive and branch.to_bus in alive:
+            branches.append(branch)
+    return LiveGrid(
+        buses,
+        [g for g in case.generators if g.in_service and g.bus in alive],
+        [d for d in case.loads if d.in_service and d.bus in alive],
+        [s for s in case.shunts if s.in_service and s.bus in alive],
+        branches,
+    )
+
+
+def regulated_bus(generator: Generator) -> int:
+    return generator.bus if generator.regulated_bus is None else generator.regulated_bus
