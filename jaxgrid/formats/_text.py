@@ -32,7 +32,7 @@ def read_text(path: Path) -> str:
     data = path.read_bytes()
     for magic, kind in _BINARY.items():
         if data.startswith(magic):
-            raise ValueError(f"{path} is {kind} file, not text. Save it as CSV, or unpack it.")
+            raise ValueError(f"{path} is {kind} file. Unpack it, or save it as text, such as CSV.")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig" and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
@@ -43,5 +43,5 @@ def read_text(path: Path) -> str:
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(f"{path}, line {line}: this is not text. Save the file as CSV.")
+        raise ValueError(f"{path}, line {line}: this is not text. Save the file as plain text.")
     return text

@@ -54,8 +54,10 @@ def reduce(forecast: Forecast, order: int | None) -> LinearModel:
         worth = _WORTH_A_STATE if nu else _WORTH_A_STATE / 20
         order = int(np.clip(np.sum(strengths > worth), _FEWEST_STATES, _MOST_STATES))
 
-    # Features of unit variance. Those that the data cannot fill stay zero.
-    count = min(2 * order, int(np.sum(strengths > 1e-8 * max(strengths[-1], 1e-3))))
+    # Features of unit variance. Those that the data cannot fill stay zero. An output without noise
+    # is far stronger than the rest, and must not push them under the floor.
+    floor = max(np.clip(1e-8 * strengths[-1], 1e-11, 1e-3), 1e-14 * strengths[-1])
+    count = min(2 * order, int(np.sum(strengths > floor)))
     basis = scaled @ directions[:, ::-1][:, :count]
     basis[-1] = -moments[-1] @ basis
     covariance = basis.T @ moments @ basis
