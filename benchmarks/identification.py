@@ -1,6 +1,6 @@
 """The identification study: three grids, a search, two real recordings, and PyTorch.
 
-All parts take about 2 hours on one core. Each writes its own JSON file, so parts can run side by
+All parts take about 2.5 hours on one core. Each writes its own JSON file, so parts can run side by
 side, and the tables are printed from whichever files the output folder holds.
 """
 
