@@ -10,7 +10,7 @@ from .formats._grids import read
 from .formats._records import read_record
 from .formats._saved import load, save
 from .grid._case import Case
-from .grid._events import Step, TripGenerator
+from .grid._events import BusFault, Step, TripBranch, TripGenerator
 from .grid._operating_point import power_flow
 from .grid._records import (
     Bus,
@@ -31,6 +31,7 @@ from .surrogates._ctesn import CTESN
 __all__ = [
     "CTESN",
     "Bus",
+    "BusFault",
     "Case",
     "Generator",
     "Line",
@@ -44,6 +45,7 @@ __all__ = [
     "System",
     "ThreeWindingTransformer",
     "Transformer",
+    "TripBranch",
     "TripGenerator",
     "Winding",
     "cases",

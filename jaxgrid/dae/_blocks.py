@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ._problem import AbstractFactors, DenseFactors, Mask, Vector
+from ._border import DenseBorder, SparseBorder
+from ._problem import AbstractFactors, Mask, Vector
 
 ElementFunction: TypeAlias = Callable[
     [Float[Array, " local"], Float[Array, " ports"]],
@@ -26,6 +27,7 @@ ElementFunction: TypeAlias = Callable[
 # An element that imposes a shared unknown (an ideal voltage source) has a singular block. This
 # much is added to the diagonal of algebraic local rows; the iteration removes its effect.
 _REGULARISATION = 1e-9
+_SPARSE_FROM = 100  # pairs
 
 
 class Element(NamedTuple):
@@ -67,9 +69,17 @@ class BlockStructure:
         elements: Every local unknown and every port belongs to exactly one.
         targets: For each port, its position among the shared unknowns.
         n_shared: The number of shared unknowns.
+        pairs: Shared unknowns, two by two, that can serve as pivots together. If they are many,
+            the Schur complement is factored as a sparse matrix.
     """
 
-    def __init__(self, elements: Sequence[Element], targets: Sequence[int], n_shared: int) -> None:
+    def __init__(
+        self,
+        elements: Sequence[Element],
+        targets: Sequence[int],
+        n_shared: int,
+        pairs: Int[np.ndarray, "pairs 2"] | None = None,
+    ) -> None:
         self.targets = np.asarray(targets, int)
         self.n_local = sum(len(element.local) for element in elements)
         self.n_shared = n_shared
@@ -88,16 +98,26 @@ class BlockStructure:
             + [self.n_local + np.arange(n_shared)]
         )
         self.unstack = np.argsort(stacked)[np.sum(stacked < 0) :]
+        self.border: DenseBorder | SparseBorder = DenseBorder(n_shared)
+        if pairs is not None and len(pairs) >= _SPARSE_FROM:
+            cliques = [self.targets[list(element.ports)] for element in elements]
+            self.border = SparseBorder(n_shared, pairs, cliques)
 
     def shared_of(self, bucket: _Bucket) -> Int[np.ndarray, "elements p"]:
-        """Return the shared unknown behind each port of a bucket; padding repeats a valid one."""
-        return self.targets[bucket.ports]
+        """Return the shared unknown behind each port of a bucket; padding repeats the first."""
+        return self.targets[np.where(bucket.ports < 0, bucket.ports[:, :1], bucket.ports)]
+
+    def spread(self, y: Vector) -> tuple[Float[Array, " local"], Float[Array, " ports"]]:
+        """Return the arguments of the elements' function."""
+        local, shared = jnp.split(y, [self.n_local])
+        return local, take(shared, self.targets)
+
+    def gather(self, rows: Float[Array, " local"], contributions: Float[Array, " ports"]) -> Vector:
+        """Return the whole system from its results: local rows, then the summed contributions."""
+        return jnp.concatenate([rows, _add(jnp.zeros(self.n_shared), self.targets, contributions)])
 
     def assemble(self, function: ElementFunction, y: Vector) -> Vector:
-        """Evaluate the whole system: local rows, then the summed contributions."""
-        local, shared = jnp.split(y, [self.n_local])
-        rows, contributions = function(local, take(shared, self.targets))
-        return jnp.concatenate([rows, _add(jnp.zeros_like(shared), self.targets, contributions)])
+        return self.gather(*function(*self.spread(y)))
 
     def factor(
         self, function: ElementFunction, y: Vector, diagonal: Vector, rows: Mask, columns: Vector
@@ -106,7 +126,8 @@ class BlockStructure:
         n_local = self.n_local
         spread = np.concatenate([np.arange(n_local), n_local + self.targets])
         derivatives, width = self._derivatives(function, take(y, spread))
-        schur = jnp.diag(diagonal[n_local:]).ravel()
+        every = np.arange(self.n_shared)
+        schur = _add(self.border.zeros(), self.border.places(every, every), diagonal[n_local:])
         eliminated = []
         for bucket in self.buckets:
             k, p = bucket.local.shape[1], bucket.ports.shape[1]
@@ -127,9 +148,10 @@ class BlockStructure:
                 complement = complement - block[:, k:, :k] @ back
                 eliminated.append(_Eliminated(jnp.concatenate([inverse, forth], axis=1), back))
             shared = self.shared_of(bucket)
-            schur = _add(schur, shared[:, :, None] * self.n_shared + shared[:, None, :], complement)
-        border = DenseFactors(jnp.linalg.inv(schur.reshape(self.n_shared, self.n_shared)))
-        return BlockFactors(tuple(eliminated), border, self)
+            schur = _add(
+                schur, self.border.places(shared[:, :, None], shared[:, None, :]), complement
+            )
+        return BlockFactors(tuple(eliminated), self.border.factor(schur), self)
 
     def _derivatives(
         self, function: ElementFunction, point: Float[Array, " entries"]

@@ -14,7 +14,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array
 
-from ._problem import AbstractFactors, Count, Flag, Scalar, Vector
+from ._problem import AbstractFactors, Count, Flag, Regime, Scalar, Vector
 
 Tree = TypeVar("Tree")
 
@@ -31,18 +31,19 @@ def rms(x: Vector) -> Scalar:
 
 
 class Kept(NamedTuple):
-    """Factors, how fast the iteration last contracted with them, and work counts."""
+    """Factors, their regime, how fast the iteration last contracted with them, and work counts."""
 
     factors: AbstractFactors
+    regime: Regime
     rate: Scalar
     factorisations: Count
     iterations: Count
 
     @staticmethod
-    def blank(factor: Callable[[], AbstractFactors]) -> "Kept":
-        """Return a placeholder with the shapes that `factor` gives."""
-        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(factor))
-        return Kept(zeros, jnp.ones(()), jnp.zeros((), int), jnp.zeros((), int))
+    def blank(example: Callable[[], tuple[AbstractFactors, Regime]]) -> "Kept":
+        """Return a placeholder with the shapes that `example` gives."""
+        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(example))
+        return Kept(*zeros, jnp.ones(()), jnp.zeros((), int), jnp.zeros((), int))
 
 
 class Root(NamedTuple):
@@ -93,7 +94,7 @@ def _refactor_batch(size: int, batched: list[Any], *args: Any) -> tuple[Abstract
 
 
 def newton(
-    residual: Callable[[Vector], tuple[Vector, Vector]],
+    residual: Callable[[Vector], tuple[Vector, Vector, Regime]],
     factor: Callable[[Vector], AbstractFactors],
     size: Callable[[Vector, Vector], Scalar],
     guess: Vector,
@@ -106,7 +107,9 @@ def newton(
     """Solve `residual(x) = 0`.
 
     Args:
-        residual: The function whose root is sought, with a vector to pass out beside it.
+        residual: The function whose root is sought, with a vector to pass out, and the regime.
+            Factors of another regime are renewed: if they are too stiff, the corrections are
+            small and look converged.
         factor: Factors its Jacobian at a point. It is a pytree, and closes over no array.
         size: The size of a correction at a point, in units of the error allowed.
         guess: The first iterate.
@@ -116,15 +119,16 @@ def newton(
         renewals: How often slow convergence may renew the factors before the solve gives up.
     """
 
-    def renew(x: Vector, kept: Kept, stale: Flag) -> Kept:
+    def renew(x: Vector, regime: Regime, kept: Kept, stale: Flag) -> Kept:
         factors = _refactor(stale, kept.factors, factor, x)
-        rate = jnp.where(stale, 1.0, kept.rate)
-        return Kept(factors, rate, kept.factorisations + stale, kept.iterations)
+        regime, rate = select(stale, (regime, 1.0), (kept.regime, kept.rate))
+        return Kept(factors, regime, rate, kept.factorisations + stale, kept.iterations)
 
     def body(state: Any) -> Any:
         root, running, stale, previous, used, count = state
-        kept = renew(root.value, root.kept, stale & running)
-        r, aux = residual(root.value)
+        r, aux, regime = residual(root.value)
+        stale |= jnp.any(regime != root.kept.regime)
+        kept = renew(root.value, regime, root.kept, stale & running)
         correction = kept.factors.solve(r)
         x = root.value - correction
         norm = size(correction, x)

@@ -14,6 +14,7 @@ Vector: TypeAlias = Float[Array, " n"]
 Flag: TypeAlias = Bool[Array, ""]
 Mask: TypeAlias = Bool[Array, " n"]
 Count: TypeAlias = Int[Array, ""]
+Regime: TypeAlias = Int[Array, " limiters"]
 
 
 def count_before(times: Float[Array, " times"], t: Any, inclusive: bool = False) -> Array:
@@ -52,6 +53,10 @@ class AbstractEquations(eqx.Module):
     @abc.abstractmethod
     def rhs(self, t: Scalar, y: Vector) -> Vector:
         """Return `f(t, y)`."""
+
+    def rhs_and_regime(self, t: Scalar, y: Vector) -> tuple[Vector, Regime]:
+        """Return `f(t, y)`, and numbers that change wherever its Jacobian jumps."""
+        return self.rhs(t, y), jnp.zeros(0, jnp.int32)
 
     def factor(
         self, t: Scalar, y: Vector, diagonal: Vector, rows: Mask, columns: Vector

@@ -21,7 +21,17 @@ from jaxtyping import Array, Float
 
 from ._blocks import take
 from ._newton import Root, newton, rms, select
-from ._problem import AbstractDAE, AbstractFactors, Count, Flag, Mask, Scalar, Vector, count_before
+from ._problem import (
+    AbstractDAE,
+    AbstractFactors,
+    Count,
+    Flag,
+    Mask,
+    Regime,
+    Scalar,
+    Vector,
+    count_before,
+)
 from ._solver import AbstractKvaerno, DAETerm
 from ._step import Cache, Stage, Step, first_stage
 from ._tableau import polynomial
@@ -142,7 +152,7 @@ class Replay(eqx.Module):
 
     def _refine(
         self,
-        residual: Callable[[Vector], tuple[Vector, Vector]],
+        residual: Callable[[Vector], tuple[Vector, Vector, Regime]],
         factor: Callable[[Vector], AbstractFactors],
         guess: Vector,
         cache: Cache,
@@ -196,9 +206,10 @@ class Replay(eqx.Module):
                     lambda s, K: s.stage(i, K), (step, taken.K), (d_step, d_K)
                 )
 
-                def residual(d_k: Vector) -> tuple[Vector, Vector]:
+                def residual(d_k: Vector) -> tuple[Vector, Vector, Regime]:
                     k, d_k = lax.optimization_barrier((taken.K[i], d_k))
-                    return eqx.filter_jvp(Stage.evaluate, (stage, k), (d_stage, d_k))[1]
+                    out, d_out = eqx.filter_jvp(Stage.evaluate, (stage, k), (d_stage, d_k))
+                    return *d_out[:2], out[2]
 
                 guess, factor = step.predict(i, d_K), Partial(_factor, stage, taken.K[i])
                 root = self._refine(residual, factor, guess, cache, stale, needed)
@@ -283,12 +294,13 @@ class Replay(eqx.Module):
             cache, stale = cache.prepare(step, i, needed)
             stage = step.stage(i, K)
 
-            def residual(x: Vector) -> tuple[Vector, Vector]:
+            def residual(x: Vector) -> tuple[Vector, Vector, Regime]:
                 # Lifted out of the iteration, each intermediate value would be a kernel of its own.
                 point, x = lax.optimization_barrier((stage.point(K[i]), x))
-                _, pull = jax.vjp(lambda y: stage.equations.rhs(stage.t, y), point)
+                rhs = Partial(stage.equations.rhs_and_regime, stage.t)
+                _, pull, regime = jax.vjp(rhs, point, has_aux=True)
                 (pulled,) = pull(jnp.where(stage.free, x, 0))
-                return stage.mass() * x - stage.scale * pulled - g_K[i], pulled
+                return stage.mass() * x - stage.scale * pulled - g_K[i], pulled, regime
 
             guess = jnp.where(needed & ~stale, cache.kept.factors.solve(g_K[i]), 0)
             root = self._refine(

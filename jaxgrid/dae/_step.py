@@ -21,7 +21,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from ._newton import Kept, newton, rms
-from ._problem import AbstractEquations, AbstractFactors, Count, Flag, Mask, Scalar, Vector
+from ._problem import AbstractEquations, AbstractFactors, Count, Flag, Mask, Regime, Scalar, Vector
 from ._tableau import Tableau
 
 _SHORTEST = 1e-13  # A step of no length, up to a break at the very start, is taken as this long.
@@ -110,6 +110,10 @@ class Step(eqx.Module):
         """Return the difference between the two embedded solutions."""
         return self.h * self._combine(self.tableau.error, K)
 
+    def roughness(self, K: Float[Array, "stages n"]) -> Vector:
+        """Return a bound on the error of a step over a corner, which `error` can miss."""
+        return self.h * jnp.linalg.norm(self._combine(self.tableau.unsmooth, K), axis=0)
+
 
 class Stage(eqx.Module):
     """`M k = f(t, base + scale k)` on the free rows, and `k = 0` on the others."""
@@ -126,10 +130,10 @@ class Stage(eqx.Module):
     def point(self, k: Vector) -> Vector:
         return self.base + self.scale * k
 
-    def evaluate(self, k: Vector, point: Vector | None = None) -> tuple[Vector, Vector]:
-        """Return the residual, and `f`."""
-        f = self.equations.rhs(self.t, self.point(k) if point is None else point)
-        return self.mass() * k - jnp.where(self.free, f, 0), f
+    def evaluate(self, k: Vector, point: Vector | None = None) -> tuple[Vector, Vector, Regime]:
+        """Return the residual, `f`, and the regime."""
+        f, regime = self.equations.rhs_and_regime(self.t, self.point(k) if point is None else point)
+        return self.mass() * k - jnp.where(self.free, f, 0), f, regime
 
     @jax.jit  # It is the largest trace, and every sweep asks for it twice.
     def factor(self, k: Vector) -> AbstractFactors:
@@ -146,7 +150,8 @@ class Cache(NamedTuple):
     @staticmethod
     def blank(step: Step) -> "Cache":
         stage = Stage(step.equations, step.t0, step.y0, step.y0, step.free)
-        return Cache(Kept.blank(lambda: stage.factor(step.y0)), -jnp.ones(()), step.free)
+        kept = Kept.blank(lambda: (stage.factor(step.y0), stage.evaluate(step.y0)[2]))
+        return Cache(kept, -jnp.ones(()), step.free)
 
     def prepare(self, step: Step, i: Count, wanted: Flag) -> tuple["Cache", Flag]:
         """Return the cache as stage `i` leaves it, and whether that stage must renew it."""
@@ -158,7 +163,11 @@ class Cache(NamedTuple):
 
 
 class Solved(NamedTuple):
-    """A step with its free set decided, its slopes, and how the last stage solved for ended."""
+    """A step with its free set decided, its slopes, and how the last stage solved for ended.
+
+    Attributes:
+        cornered: Whether its stages lie in more than one regime.
+    """
 
     step: Step
     K: Float[Array, "stages n"]
@@ -166,6 +175,7 @@ class Solved(NamedTuple):
     converged: Flag
     residual: Vector
     rhs: Vector
+    cornered: Flag
 
 
 def solve_stages(
@@ -190,7 +200,7 @@ def solve_stages(
         return eqx.tree_at(lambda s: s.free, step, step.free & ~held)
 
     def body(i: Count, state: Any) -> Any:
-        K, cache, converged, residual, first_rhs, last_rhs = state
+        K, cache, converged, residual, first_rhs, last_rhs, cornered = state
         held = hold(first_rhs)
         stage = held.stage(i, K)
         needed = wanted & converged & (step.restart | (i > 0))
@@ -214,13 +224,14 @@ def solve_stages(
             jnp.where(needed, root.residual, residual),
             jnp.where(needed & (i == 0), root.aux, first_rhs),
             jnp.where(needed, root.aux, last_rhs),
+            cornered | ((i > 0) & jnp.any(root.kept.regime != cache.kept.regime)),
         )
 
     K = jnp.zeros((step.tableau.stages, len(slope))).at[0].set(slope)
-    state = (K, cache, jnp.array(True), jnp.zeros_like(slope), rhs, rhs)
+    state = (K, cache, jnp.array(True), jnp.zeros_like(slope), rhs, rhs, jnp.array(False))
     state = lax.fori_loop(first_stage(step, wanted), step.tableau.stages, body, state)
-    K, cache, converged, residual, first_rhs, last_rhs = state
-    return Solved(hold(first_rhs), K, cache, converged, residual, last_rhs)
+    K, cache, converged, residual, first_rhs, last_rhs, cornered = state
+    return Solved(hold(first_rhs), K, cache, converged, residual, last_rhs, cornered)
 
 
 def first_stage(step: Step, wanted: Flag) -> Count:

@@ -27,6 +27,9 @@ class Tableau:
         self.nodes = c = full.sum(axis=1)
         self.solution = full[-1]
         self.error = full[-1] - full[-2]
+        # What is left of the slopes when a smooth curve through them is taken away.
+        smooth = np.vander(c, min(3, stages - 2))
+        self.unsmooth = np.linalg.svd(smooth)[0].T[smooth.shape[1] :]
 
         # The first slope of a polynomial through the stage values, to the order that they allow.
         conditions = np.array([c, c**2, full @ c**2, c**3])[: stages - 2, 1:]

@@ -1,11 +1,13 @@
 """The equations of one unit: machines, inverters, their controls, and the contract they follow."""
 
+from . import psse
 from ._droop_units import DroopGenerator, DroopInverter
-from ._exciters import ExciterTypeI, ExciterTypeII, FixedField, IntegratorExciter
+from ._exciters import ExciterTypeI, ExciterTypeII, IntegratorExciter
 from ._filters import LCLFilter
-from ._governors import FixedTorque, GovernorTypeI, GovernorTypeII
+from ._flux_machines import AndersonFouadMachine, MarconatoMachine
+from ._governors import GovernorTypeI, GovernorTypeII
 from ._inner_loops import CurrentModeControl, VoltageModeControl
-from ._machines import AndersonFouadMachine, MarconatoMachine, RoundRotorMachine, Shaft
+from ._machines import ClassicalMachine, RoundRotorMachine, SalientPoleMachine
 from ._model import (
     AbstractAssembly,
     AbstractModel,
@@ -21,20 +23,21 @@ from ._model import (
 from ._outer_loops import DroopControl, PowerControl, VirtualInertiaControl
 from ._phasor import Phasor
 from ._plls import KauraPLL, ReducedPLL
-from ._units import IdealSource, Inverter, SynchronousGenerator
+from ._shafts import PowerShaft, Shaft
+from ._units import ConverterPlant, IdealSource, Inverter, SynchronousGenerator
 
 __all__ = [
     "AbstractAssembly",
     "AbstractModel",
     "AndersonFouadMachine",
+    "ClassicalMachine",
+    "ConverterPlant",
     "CurrentModeControl",
     "DroopControl",
     "DroopGenerator",
     "DroopInverter",
     "ExciterTypeI",
     "ExciterTypeII",
-    "FixedField",
-    "FixedTorque",
     "GovernorTypeI",
     "GovernorTypeII",
     "IdealSource",
@@ -46,8 +49,10 @@ __all__ = [
     "MarconatoMachine",
     "Phasor",
     "PowerControl",
+    "PowerShaft",
     "ReducedPLL",
     "RoundRotorMachine",
+    "SalientPoleMachine",
     "Shaft",
     "Signals",
     "Start",
@@ -57,6 +62,7 @@ __all__ = [
     "limit",
     "non_negative",
     "positive",
+    "psse",
     "set_point",
     "steppable",
 ]

@@ -1,8 +1,6 @@
-"""Control blocks shared by the models. Each works with a time constant of zero."""
+"""The lead-lag of the published study's controls, whose state is part of their definition."""
 
 from typing import NamedTuple
-
-import jax.numpy as jnp
 
 from ._phasor import Scalar
 
@@ -30,19 +28,3 @@ class LeadLag(NamedTuple):
 
     def output(self, x: Scalar, u: Scalar) -> Scalar:
         return x + self._direct() * u
-
-
-def saturation(x: Scalar, s10: Scalar, s12: Scalar, exponential: bool) -> Scalar:
-    """Return $S(x)$ through $S(1.0)$ and $S(1.2)$, or zero if either of them is zero.
-
-    The curve is $S(1.0) x^A$ if exponential, and otherwise $B (x - A)^2 / x$ above $A$.
-    """
-    on = (s10 > 0) & (s12 > 0)
-    s10, s12 = jnp.where(on, s10, 1.0), jnp.where(on, s12, 2.0)
-    if exponential:
-        curve = s10 * x ** (jnp.log(s12 / s10) / jnp.log(1.2))
-    else:
-        # sqrt(x S(x)) is a straight line.
-        low, high = jnp.sqrt(s10), jnp.sqrt(1.2 * s12)
-        curve = jnp.maximum(low + (high - low) * (x - 1) / 0.2, 0) ** 2 / x
-    return jnp.where(on, curve, 0)

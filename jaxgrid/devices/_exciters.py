@@ -1,4 +1,7 @@
-"""Voltage regulators, which give a machine's `field_voltage`. Per unit, and seconds."""
+"""Voltage regulators, which give a machine's `field_voltage`. Per unit, and seconds.
+
+A stabiliser's output adds to $v_{ref}$.
+"""
 
 import math
 from collections.abc import Mapping
@@ -59,7 +62,8 @@ class ExciterTypeI(AbstractModel[RegulatorState]):
     def initialize(self, s: Signals) -> Start[RegulatorState]:
         vf = s.field_voltage
         x = RegulatorState(vf, self._demand(vf), -self.Kf / self.Tf * vf, abs(s.voltage))
-        return Start(x, {"v_ref": x.vm + x.r1 / self.Ka})
+        limits = (Limit("a regulator output", x.r1, "vr_min", "vr_max"),)
+        return Start(x, {"v_ref": x.vm + x.r1 / self.Ka - s.stabiliser_voltage}, limits=limits)
 
     def outputs(self, x: RegulatorState, s: Signals) -> Named:
         return {"field_voltage": x.vf}
@@ -68,7 +72,7 @@ class ExciterTypeI(AbstractModel[RegulatorState]):
         feedback = x.r2 + self.Kf / self.Tf * x.vf
         return RegulatorState(
             vf=x.r1 - self._demand(x.vf),
-            r1=self.Ka * (self.v_ref - x.vm - feedback) - x.r1,
+            r1=self.Ka * (self.v_ref + s.stabiliser_voltage - x.vm - feedback) - x.r1,
             r2=-feedback,
             vm=abs(s.voltage) - x.vm,
         )
@@ -78,9 +82,6 @@ class ExciterTypeI(AbstractModel[RegulatorState]):
 
     def bounds(self, x: RegulatorState, s: Signals) -> Mapping[str, tuple[Scalar, Scalar]]:
         return {"r1": (self.vr_min, self.vr_max)}
-
-    def limits(self, x: RegulatorState, s: Signals) -> tuple[Limit, ...]:
-        return (Limit("a regulator output", x.r1, "vr_min", "vr_max"),)
 
 
 class ExciterTypeII(AbstractModel[RegulatorState]):
@@ -116,14 +117,15 @@ class ExciterTypeII(AbstractModel[RegulatorState]):
         first, second = self._stages()
         vr, vm = self._demand(s.field_voltage), abs(s.voltage)
         x = RegulatorState(s.field_voltage, first.steady(vr), second.steady(vr / self.K0), vm)
-        return Start(x, {"v_ref": vm + vr / self.K0})
+        limits = (Limit("a regulator output", vr, "vr_min", "vr_max"),)
+        return Start(x, {"v_ref": vm + vr / self.K0 - s.stabiliser_voltage}, limits=limits)
 
     def outputs(self, x: RegulatorState, s: Signals) -> Named:
         return {"field_voltage": x.vf}
 
     def dynamics(self, x: RegulatorState, s: Signals) -> RegulatorState:
         first, second = self._stages()
-        amplified = self.K0 * (self.v_ref - x.vm)
+        amplified = self.K0 * (self.v_ref + s.stabiliser_voltage - x.vm)
         between = first.output(x.r1, amplified) / self.K0
         vr = jnp.clip(self.K0 * second.output(x.r2, between), self.vr_min, self.vr_max)
         return RegulatorState(
@@ -135,9 +137,6 @@ class ExciterTypeII(AbstractModel[RegulatorState]):
 
     def mass(self) -> Mapping[str, Scalar]:
         return {"vf": self.Te, "r1": self.T1, "r2": self.T3, "vm": self.Tr}
-
-    def limits(self, x: RegulatorState, s: Signals) -> tuple[Limit, ...]:
-        return (Limit("a regulator output", self._demand(x.vf), "vr_min", "vr_max"),)
 
 
 class FieldState(NamedTuple):
@@ -151,22 +150,10 @@ class IntegratorExciter(AbstractModel[FieldState]):
     v_ref: Scalar = set_point()
 
     def initialize(self, s: Signals) -> Start[FieldState]:
-        return Start(FieldState(s.field_voltage), {"v_ref": abs(s.voltage)})
+        return Start(FieldState(s.field_voltage), {"v_ref": abs(s.voltage) - s.stabiliser_voltage})
 
     def outputs(self, x: FieldState, s: Signals) -> Named:
         return {"field_voltage": x.vf}
 
     def dynamics(self, x: FieldState, s: Signals) -> FieldState:
-        return FieldState(self.Kv * (self.v_ref - abs(s.voltage)))
-
-
-class FixedField(AbstractModel[None]):
-    """No regulator: the field voltage stays at `vf`."""
-
-    vf: Scalar = set_point()
-
-    def initialize(self, s: Signals) -> Start[None]:
-        return Start(None, {"vf": s.field_voltage})
-
-    def outputs(self, x: None, s: Signals) -> Named:
-        return {"field_voltage": self.vf}
+        return FieldState(self.Kv * (self.v_ref + s.stabiliser_voltage - abs(s.voltage)))

@@ -51,7 +51,8 @@ class GovernorTypeI(AbstractModel[TurbineState]):
         servo, reheater = self._stages()
         tm = s.mechanical_torque
         x = TurbineState(tm, servo.steady(tm), reheater.steady(tm))
-        return Start(x, {"p_ref": tm - (1 - s.speed) / self.R})
+        limits = (Limit("a torque", tm, "p_min", "p_max"),)
+        return Start(x, {"p_ref": tm - (1 - s.speed) / self.R}, limits=limits)
 
     def outputs(self, x: TurbineState, s: Signals) -> Named:
         servo, reheater = self._stages()
@@ -66,9 +67,6 @@ class GovernorTypeI(AbstractModel[TurbineState]):
 
     def mass(self) -> Mapping[str, Scalar]:
         return {"g1": self.Ts, "g2": self.Tc, "g3": self.T5}
-
-    def limits(self, x: TurbineState, s: Signals) -> tuple[Limit, ...]:
-        return (Limit("a torque", x.g1, "p_min", "p_max"),)
 
 
 class LeadLagState(NamedTuple):
@@ -89,34 +87,18 @@ class GovernorTypeII(AbstractModel[LeadLagState]):
     p_max: Scalar = limit(default=math.inf)
     p_ref: Scalar = set_point()
 
-    def _order(self, x: LeadLagState, s: Signals) -> Scalar:
-        return self.p_ref + LeadLag(self.T1, self.T2).output(x.g, (1 - s.speed) / self.R)
-
     def initialize(self, s: Signals) -> Start[LeadLagState]:
         droop = (1 - s.speed) / self.R
         x = LeadLagState(LeadLag(self.T1, self.T2).steady(droop))
-        return Start(x, {"p_ref": s.mechanical_torque - droop})
+        limits = (Limit("a torque", s.mechanical_torque, "p_min", "p_max"),)
+        return Start(x, {"p_ref": s.mechanical_torque - droop}, limits=limits)
 
     def outputs(self, x: LeadLagState, s: Signals) -> Named:
-        return {"mechanical_torque": jnp.clip(self._order(x, s), self.p_min, self.p_max)}
+        order = self.p_ref + LeadLag(self.T1, self.T2).output(x.g, (1 - s.speed) / self.R)
+        return {"mechanical_torque": jnp.clip(order, self.p_min, self.p_max)}
 
     def dynamics(self, x: LeadLagState, s: Signals) -> LeadLagState:
         return LeadLagState(LeadLag(self.T1, self.T2).rate(x.g, (1 - s.speed) / self.R))
 
     def mass(self) -> Mapping[str, Scalar]:
         return {"g": self.T2}
-
-    def limits(self, x: LeadLagState, s: Signals) -> tuple[Limit, ...]:
-        return (Limit("a torque", self._order(x, s), "p_min", "p_max"),)
-
-
-class FixedTorque(AbstractModel[None]):
-    """No governor: the torque stays at `p_ref`."""
-
-    p_ref: Scalar = set_point()
-
-    def initialize(self, s: Signals) -> Start[None]:
-        return Start(None, {"p_ref": s.mechanical_torque})
-
-    def outputs(self, x: None, s: Signals) -> Named:
-        return {"mechanical_torque": self.p_ref}

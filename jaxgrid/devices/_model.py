@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 import equinox as eqx
+from jaxtyping import Array, Int
 
 from ._phasor import Phasor, Scalar
 
@@ -51,6 +52,7 @@ class Signals:
         remote_voltage: That of the second bus, for a branch or a unit with a `remote_bus`.
         frame_speed: The speed of the network frame, pu. In `initialize`, the steady speed.
         base_speed: The nominal angular frequency, rad/s.
+        rating: A generator's base power, MVA.
         injection: The current into the bus, pu of the unit's rating. `initialize` is given it.
     """
 
@@ -58,6 +60,7 @@ class Signals:
     remote_voltage: Phasor
     frame_speed: Scalar
     base_speed: float
+    rating: Scalar
     injection: Phasor
 
     def __init__(self, **signals: Any) -> None:
@@ -70,6 +73,21 @@ class Signals:
         self._read.add(name)
         return self._signals[name]
 
+    def joined(self, more: Named) -> "Signals":
+        """Return these signals and some more."""
+        joined = Signals(**{**self._signals, **more})
+        joined._read = self._read
+        return joined
+
+
+class Limit(eqx.Module):
+    """A signal that must start between two of the model's parameters, given by name or `None`."""
+
+    quantity: str = eqx.field(static=True)
+    value: Scalar
+    lower: str | None = eqx.field(static=True)
+    upper: str | None = eqx.field(static=True)
+
 
 class Start(NamedTuple, Generic[State]):
     """A steady state.
@@ -78,20 +96,13 @@ class Start(NamedTuple, Generic[State]):
         state: The model's state.
         set_points: A value for each field declared with `set_point`.
         signals: What the parts that start later need to know, or have to supply.
+        limits: What it needs of the limited signals, so that a limit can be reported or widened.
     """
 
     state: State
     set_points: Named = MappingProxyType({})
     signals: Named = MappingProxyType({})
-
-
-class Limit(eqx.Module):
-    """A signal that must start between two of the model's parameters, given by name."""
-
-    quantity: str = eqx.field(static=True)
-    value: Scalar
-    lower: str = eqx.field(static=True)
-    upper: str = eqx.field(static=True)
+    limits: tuple[Limit, ...] = ()
 
 
 class AbstractModel(eqx.Module, Generic[State]):
@@ -126,6 +137,10 @@ class AbstractModel(eqx.Module, Generic[State]):
             raise NotImplementedError(f"{type(self).__name__} has a state, so it needs `dynamics`.")
         return x
 
+    def _dynamics_and_regime(self, x: State, s: Signals) -> tuple[State, Int[Array, ""] | None]:
+        """Return `dynamics`, and a number that tells the solver which limiters act."""
+        return self.dynamics(x, s), None
+
     def mass(self) -> Mapping[str, Scalar]:
         """Return the masses that are not 1. A mass of zero makes the state algebraic."""
         return {}
@@ -133,10 +148,6 @@ class AbstractModel(eqx.Module, Generic[State]):
     def bounds(self, x: State, s: Signals) -> Mapping[str, tuple[Scalar, Scalar]]:
         """Return the non-windup bounds of states, for the solver to enforce."""
         return {}
-
-    def limits(self, x: State, s: Signals) -> tuple[Limit, ...]:
-        """Return the limited signals, which are checked at the start of a run."""
-        return ()
 
 
 class AbstractAssembly(eqx.Module):
@@ -147,6 +158,10 @@ class AbstractAssembly(eqx.Module):
     """
 
     start_order: ClassVar[tuple[str, ...]]
+
+    def stand_in(self, slot: str) -> AbstractModel[Any] | None:
+        """Return the part that takes the place of a field which is `None`, if any does."""
+        return None
 
 
 Device: TypeAlias = AbstractModel[Any] | AbstractAssembly

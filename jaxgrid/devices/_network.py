@@ -1,4 +1,4 @@
-"""Branches, loads and shunts, in per unit on the system base."""
+"""Branches and shunts, in per unit on the system base."""
 
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
@@ -10,7 +10,6 @@ from ._model import (
     Start,
     non_negative,
     positive,
-    set_point,
     steppable,
 )
 from ._phasor import Phasor, Scalar
@@ -92,40 +91,6 @@ class DynamicLine(AbstractModel[LineState]):
 
     def mass(self) -> Mapping[str, Scalar]:
         return {"current": self.x}
-
-
-class ImpedanceLoad(AbstractModel[None]):
-    """The constant impedance that draws `p + j q` at the power flow's voltage, `v0`."""
-
-    p: Scalar = steppable()
-    q: Scalar = steppable()
-    v0: Scalar = set_point()
-
-    def initialize(self, s: Signals) -> Start[None]:
-        return Start(None, {"v0": abs(s.voltage)})
-
-    def outputs(self, x: None, s: Signals) -> Named:
-        return {"injection": s.voltage * (Phasor(-self.p, self.q) / self.v0**2)}
-
-
-class MixedLoad(AbstractModel[None]):
-    """An `ImpedanceLoad` that in the power flow also has parts in proportion to `V` and `V^2`."""
-
-    p: Scalar = steppable()
-    q: Scalar = steppable()
-    p_current: Scalar = 0.0
-    q_current: Scalar = 0.0
-    p_impedance: Scalar = 0.0
-    q_impedance: Scalar = 0.0
-    v0: Scalar = set_point()
-
-    def initialize(self, s: Signals) -> Start[None]:
-        return Start(None, {"v0": abs(s.voltage)})
-
-    def outputs(self, x: None, s: Signals) -> Named:
-        current = Phasor(self.p, self.q) / self.v0 + Phasor(self.p_current, self.q_current)
-        admittance = current / self.v0 + Phasor(self.p_impedance, self.q_impedance)
-        return {"injection": -s.voltage * admittance.conj()}
 
 
 class StaticShunt(AbstractModel[None]):

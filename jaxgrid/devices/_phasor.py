@@ -38,7 +38,7 @@ class Phasor:
         return Phasor(self.real, -self.imag)
 
     def angle(self) -> Scalar:
-        return jnp.arctan2(self.imag, self.real)
+        return jnp.arctan2(self.imag, self.real + 1e-18)  # The offset serves as in `abs`.
 
     def __abs__(self) -> Scalar:
         # The offset keeps the derivative finite at zero, and is lost in rounding elsewhere.

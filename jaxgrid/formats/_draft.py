@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from ..grid._case import Case
 from ..grid._checks import RecordError, check_records
-from ..grid._live import live_grid, regulated_bus
+from ..grid._live import in_service, regulated_bus
 from ..grid._records import Bus
+from ._dyr_models import Source
 from ._fields import Fields, error_at
-
-_NAMED = 5  # Records that a warning lists.
+from ._notes import Notes
 
 
 class Draft:
@@ -26,7 +25,8 @@ class Draft:
         }
         self._lines: dict[str, int] = {}
         self._unsupported: list[str] = []
-        self._notes: dict[str, list[str]] = {}
+        self._notes = Notes(path)
+        self.sources: dict[str, Source] = {}
 
     def add(self, kind: str, record: Any, source: Fields) -> None:
         self._records[kind].append(record)
@@ -52,23 +52,13 @@ class Draft:
         self._unsupported.append(f"{what} (line {source.line})")
 
     def note(self, what: str, name: str) -> None:
-        self._notes.setdefault(what, []).append(f"{name} (line {self._lines[name]})")
+        self._notes.add(what, name, self._lines[name])
 
     def notes(self) -> list[str]:
-        notes = [
-            f"{self.path}: {what}: {', '.join(names[:_NAMED])}"
-            + (f" and {len(names) - _NAMED} more." if len(names) > _NAMED else ".")
-            for what, names in self._notes.items()
-        ]
-        if self._unsupported:
-            notes.append(f"{self.path}: there is no model for {'; '.join(self._unsupported)}.")
-        return notes
-
-    def _live(self) -> Any:
-        return live_grid(SimpleNamespace(**self._records))  # pyright: ignore[reportArgumentType]
+        return self._notes.all(self._unsupported)
 
     def _isolate_dead_buses(self) -> None:
-        grid = self._live()
+        grid = in_service(**self._records)
         powered = {g.bus for g in grid.generators} | {b.number for b in grid.buses if b.slack}
         islands = [{bus.number for bus in island} for island in grid.islands()]
         dead = set().union(*(island for island in islands if not island & powered))
@@ -79,7 +69,7 @@ class Draft:
 
     def _agree_on_voltages(self) -> None:
         """Files let the units that regulate one bus differ, where a power flow needs one value."""
-        grid, first = self._live(), {}
+        grid, first = in_service(**self._records), {}
         live, buses = {g.name for g in grid.generators}, {bus.number for bus in grid.buses}
         for i, g in enumerate(self._records["generators"]):
             if g.name not in live or g.v_set is None:

@@ -1,6 +1,5 @@
 """One line of a case file, as fields that know where they stand."""
 
-import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +17,16 @@ def error_at(path: Path, line: int, problem: str) -> ValueError:
 
 @dataclass(frozen=True)
 class Fields:
-    """A record's fields. One that is empty, or past the end of a short record, has its default."""
+    """A record's fields. One that is empty, or past the end of a short record, has its default.
+
+    Attributes:
+        closed: Whether a slash follows them.
+    """
 
     path: Path
     line: int
     cells: list[str]
+    closed: bool = False
 
     @staticmethod
     def split(path: Path, line: int, text: str) -> "Fields":
@@ -31,9 +35,10 @@ class Fields:
         while match := _FIELD.match(text, position):
             cells.append((match[1] or match[2] or match[3] or "").strip())
             position = match.end()
-        if text[position:].lstrip()[:1] not in ("", "/"):
+        rest = text[position:].lstrip()[:1]
+        if rest not in ("", "/"):
             raise error_at(path, line, "a quote is not closed. Close it, or copy the file again.")
-        return Fields(path, line, cells)
+        return Fields(path, line, cells, rest == "/")
 
     def error(self, problem: str) -> ValueError:
         return error_at(self.path, self.line, problem)
@@ -64,7 +69,7 @@ class Fields:
     def positive(self, i: int, name: str, default: float | None = None) -> float:
         """Return a positive number. Zero asks for the default too."""
         value = self.real(i, name, default) or default or 0
-        if not 1 / _LARGEST < value < math.inf:
+        if value <= 1 / _LARGEST:
             raise self.error(f"{name} (field {i + 1}) is {value:g}, but must be positive.")
         return value
 

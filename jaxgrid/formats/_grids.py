@@ -5,23 +5,34 @@ import warnings
 from pathlib import Path
 
 from ..grid._case import Case
+from ._dyr import read_dyr
 from ._matpower import read_matpower
 from ._raw import read_raw
 
 _READERS = {".raw": read_raw, ".m": read_matpower}
 
 
-def read(path: str | os.PathLike[str]) -> Case:
-    """Read a PSS/E `.raw` file of revision 30 to 35, or a MATPOWER `.m` file, of up to 512 MB.
+def read(path: str | os.PathLike[str], dyr: str | os.PathLike[str] | None = None) -> Case:
+    """Read a network, and optionally its dynamic models, from files of up to 512 MB.
 
-    A fault in the file raises a `ValueError` with its line. Whatever the reader has to change or
-    cannot model is named in a warning.
+    A fault in a file raises a `ValueError` with its line. Whatever the reader has to change, skips
+    or cannot model is named in a warning.
+
+    Args:
+        path: A PSS/E `.raw` file of revision 30 to 35, or a MATPOWER `.m` file.
+        dyr: A PSS/E `.dyr` file.
     """
     path = Path(path)
     if path.suffix.lower() not in _READERS:
-        raise ValueError(f"Cannot read {path}: its name must end in .raw (PSS/E) or .m (MATPOWER).")
+        raise ValueError(
+            f"Cannot read {path}: the network comes first, and its name must end in .raw (PSS/E) "
+            "or .m (MATPOWER)."
+        )
     draft = _READERS[path.suffix.lower()](path)
-    case = draft.finish()
-    for note in draft.notes():
+    case, notes = draft.finish(), draft.notes()
+    if dyr is not None:
+        case, more = read_dyr(Path(dyr), case, draft.sources)
+        notes += more
+    for note in notes:
         warnings.warn(note, stacklevel=2)
     return case

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..grid._records import Generator, Line, Load, Shunt
 from ._draft import Draft
+from ._dyr_models import Source
 from ._fields import Fields
 from ._raw_sections import outline
 from ._raw_transformers import correction_tables, transformer
@@ -99,6 +100,9 @@ def _generator(f: Fields, draft: Draft, revision: int) -> None:
         in_service=live and kind != 1,
     )
     draft.add("generators", generator, f)
+    step_up = bool(f.real(11 + later, "RT", 0) or f.real(12 + later, "XT", 0))
+    source = Source(f.real(9 + later, "ZR", 0), f.real(10 + later, "ZX", 1), step_up)
+    draft.sources[generator.name] = source
     if live and kind == 1:
         draft.note("these are on buses of type 1, and so are out of service", generator.name)
 

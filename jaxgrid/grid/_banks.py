@@ -35,7 +35,12 @@ def _real_arrays(tree: Any) -> Any:
 def _invoke(model: AbstractModel[Any], method: str, x: Any, signals: Signals) -> Any:
     if method == "initialize":
         start = model.initialize(signals)
-        return _real_arrays((start.state, dict(start.set_points), dict(start.signals)))
+        return _real_arrays(
+            (start.state, dict(start.set_points), dict(start.signals), start.limits)
+        )
+    if method == "dynamics":
+        rates, regime = model._dynamics_and_regime(x, signals)
+        return _real_arrays(rates), regime
     result = model.mass() if method == "mass" else getattr(model, method)(x, signals)
     return _real_arrays(dict(result) if isinstance(result, Mapping) else result)
 
@@ -105,7 +110,7 @@ class Bank:
         def run(leaves: Fields, x: Any, given: dict[str, Any]) -> Any:
             signals = Signals(**given, base_speed=self._base_speed)
             result = _invoke(self.part.rebuild(leaves), method, x, signals)
-            self._reads[method] = tuple(sorted(signals._read - {"base_speed"}))
+            self._reads[method] = tuple(sorted(signals._read & set(given)))
             return result
 
         leaves = [jax.ShapeDtypeStruct(p.shape, float) for p in self.part.parameters]
@@ -164,21 +169,23 @@ def make_banks(
 
     scalar: Any = jax.ShapeDtypeStruct((), float)
     phasor, everyone = Phasor(scalar, scalar), np.arange(len(units))
+    generators = everyone[[u.kind == "generator" for u in units]]
     starting, running = Router(len(units)), Router(len(units))
     for router in (starting, running):
         router.give(everyone, {"voltage": phasor, "frame_speed": scalar})
         router.give(everyone[[u.remote is not None for u in units]], {"remote_voltage": phasor})
-    starting.give(everyone[[u.kind == "generator" for u in units]], {"injection": phasor})
+        router.give(generators, {"rating": scalar})
+    starting.give(generators, {"injection": phasor})
 
     for bank in sorted(banks, key=lambda bank: bank.part.start_rank):
-        bank.state, _, signals = bank.probe("initialize", starting, units)
+        bank.state, _, signals, _ = bank.probe("initialize", starting, units)
         starting.give(bank.units, signals)
     for bank in banks:
         leaves = jax.tree.leaves(bank.state)
         bank.state_fields = [unknowns.add(len(bank.units), *leaf.shape) for leaf in leaves]
         running.give(bank.units, bank.probe("outputs", running, units))
     for bank in banks:
-        for method in ("dynamics", "mass", "bounds", "limits"):
+        for method in ("dynamics", "mass", "bounds"):
             bank.probe(method, running, units)
         _check_contract(bank)
     for position in running.lacking("injection", everyone):
@@ -194,7 +201,7 @@ def _check_contract(bank: Bank) -> None:
     name = type(model).__name__
     if bank.state is not None and not hasattr(bank.state, "_fields"):
         raise ValueError(f"The state of {name} must be a NamedTuple, or None.")
-    if jax.tree.map(jnp.shape, results["dynamics"]) != jax.tree.map(jnp.shape, bank.state):
+    if jax.tree.map(jnp.shape, results["dynamics"][0]) != jax.tree.map(jnp.shape, bank.state):
         raise ValueError(f"{name}.dynamics must return the same type and shapes as its state.")
     declared = {p.name for p in bank.part.parameters if p.kind == "set_point"}
     if set(results["initialize"][1]) != declared:
@@ -202,6 +209,10 @@ def _check_contract(bank: Bank) -> None:
             f"{name}.initialize gives the set-points {sorted(results['initialize'][1])}, but the "
             f"class declares {sorted(declared)} with `set_point()`."
         )
+    fixed = {None, *(p.name for p in bank.part.parameters if not p.live)}
+    for limit in results["initialize"][3]:
+        for end in {limit.lower, limit.upper} - fixed:
+            raise ValueError(f"A `Limit` of {name} names {end!r}, which is no fixed parameter.")
     states = bank.named_state()
     for where, names in [(m, results[m]) for m in ("mass", "bounds")] + [
         ("rotating", model.rotating)

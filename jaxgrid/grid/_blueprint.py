@@ -105,10 +105,13 @@ def take_apart(unit: str, device: Device) -> tuple[tuple[Part, ...], dict[str, A
     """Return a device's parts, and the value of each parameter by path."""
     if isinstance(device, AbstractAssembly):
         slots = [field.name for field in dataclasses.fields(device)]
+        filled = [
+            device.stand_in(s) if getattr(device, s) is None else getattr(device, s) for s in slots
+        ]
         models = [
-            (slot, rank, device.start_order.index(slot), getattr(device, slot))
-            for rank, slot in enumerate(slots)
-            if getattr(device, slot) is not None
+            (slot, rank, device.start_order.index(slot), model)
+            for rank, (slot, model) in enumerate(zip(slots, filled, strict=True))
+            if model is not None
         ]
     else:
         models = [("", 0, 0, device)]

@@ -1,21 +1,28 @@
 """From the records of a `Case` to a `System`."""
 
+import warnings
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..devices._network import DynamicLine, ImpedanceLoad, MixedLoad, StaticBranch, StaticShunt
+from .._errors import is_known
+from ..devices._loads import LOAD_KINDS, NettedGenerator, StaticLoad
+from ..devices._network import DynamicLine, StaticBranch, StaticShunt
 from ._blueprint import Blueprint, Unit, take_apart
 from ._dispatch import network_of_grid, starting_voltages, supported, topology_of, within_limits
 from ._layout import GENERATOR_INPUTS, layout_of
+from ._live import LiveGrid
 from ._records import Branch, Line, Load
+from ._start import steady_state
 from ._system import System, start
 
 if TYPE_CHECKING:
     from ._case import Case
+
+_LISTED = 10
 
 
 def _branch_model(branch: Branch, dynamic_lines: bool) -> StaticBranch | DynamicLine:
@@ -31,31 +38,65 @@ def _branch_model(branch: Branch, dynamic_lines: bool) -> StaticBranch | Dynamic
     return StaticBranch(branch.r, branch.x, branch.b, *tap, *(ends if any(ends) else ()))
 
 
-def _load_model(d: Load) -> ImpedanceLoad | MixedLoad:
+def _load_model(d: Load, kind: str) -> StaticLoad:
     parts = (d.p_current, d.q_current, d.p_impedance, d.q_impedance)
-    return MixedLoad(d.p, d.q, *parts) if any(parts) else ImpedanceLoad(d.p, d.q)
+    return StaticLoad(d.p, d.q, *(parts if any(parts) else ()), **LOAD_KINDS[kind])
 
 
-def build_system(case: "Case", dynamic_lines: bool, unsupported: str, limits: bool) -> System:
+class Options(NamedTuple):
+    """The arguments of `Case.build`."""
+
+    loads: str
+    lines: str
+    unmodelled: str
+    unsupported: str
+    limits: str
+    reactive_limits: bool
+
+
+def _modelled(case: "Case", options: Options) -> LiveGrid:
+    """Return what is in service with a model for each generator, or name all that lacks one."""
+    grid, problems = supported(case, "drop"), []
+    lacking = (*case.unsupported, *case.unsupported_models)
+    if lacking and options.unsupported == "error":
+        problems.append(
+            f"There is no model for {'; '.join(lacking)}. Replace these, or pass "
+            "`unsupported='drop'` to go on without them."
+        )
+    bare = [g for g in grid.generators if g.model is None]
+    if bare and options.unmodelled == "error":
+        names = str([g.name for g in bare[:_LISTED]])
+        names += f" and {len(bare) - _LISTED} more" * (len(bare) > _LISTED)
+        problems.append(
+            f"These generators have no dynamic model: {names}. Give each a `model` or a .dyr "
+            "record, or pass `unmodelled='load'` to net them as negative load."
+        )
+    if len(bare) == len(grid.generators) and not problems:
+        problems.append("No generator has a dynamic model. Read a .dyr file with the network.")
+    if problems:
+        raise ValueError(" ".join(problems))
+    netted = NettedGenerator(**LOAD_KINDS[options.loads])
+    generators = [replace(g, model=netted) if g.model is None else g for g in grid.generators]
+    return grid._replace(generators=generators)
+
+
+def _at_reactive_limits(grid: LiveGrid, sharing: str) -> LiveGrid:
+    topology = topology_of(grid, sharing)
+    network = within_limits(grid, topology, network_of_grid(grid, topology))
+    rows = zip(grid.generators, network.holding, np.asarray(network.scheduled.imag), strict=True)
+    return grid._replace(
+        generators=[g if holds else replace(g, v_set=None, q=float(q)) for g, holds, q in rows]
+    )
+
+
+def build_system(case: "Case", options: Options) -> System:
     """Return the system of everything in service, once it has been shown to start at rest."""
-    grid = supported(case, unsupported)
-    unmodelled = [g.name for g in grid.generators if g.model is None]
-    if unmodelled:
-        raise ValueError(
-            f"These generators have no dynamic model: {unmodelled}. Give each a `model`."
-        )
-    if limits:
-        topology = topology_of(grid, case.sharing)
-        network = within_limits(grid, topology, network_of_grid(grid, topology))
-        pairs = zip(
-            grid.generators, network.holding, np.asarray(network.scheduled.imag), strict=True
-        )
-        grid = grid._replace(
-            generators=[g if holds else replace(g, v_set=None, q=float(q)) for g, holds, q in pairs]
-        )
+    grid, dynamic_lines = _modelled(case, options), options.lines == "dynamic"
+    if options.reactive_limits:
+        grid = _at_reactive_limits(grid, case.sharing)
     devices: list[tuple[Any, Any, Any, int, int | None]] = [
         *((g, "generator", g.model, g.bus, g.remote_bus) for g in grid.generators),
-        *((d, "load", _load_model(d), d.bus, None) for d in grid.loads),
+        *((d, "load", _load_model(d, options.loads), d.bus, None) for d in grid.loads),
         *((s, "shunt", StaticShunt(s.g, s.b), s.bus, None) for s in grid.shunts),
         *(
             (b, "branch", _branch_model(b, dynamic_lines), b.from_bus, b.to_bus)
@@ -77,6 +118,8 @@ def build_system(case: "Case", dynamic_lines: bool, unsupported: str, limits: bo
     layout = layout_of(Blueprint(topology, tuple(units), case.base_power, case.frequency))
     values = np.ones(layout.n_values)  # The values without a path say that each unit is online.
     values[layout.guess] = starting_voltages(grid)
+    values[layout.may_widen] = options.limits == "widen"
+    values[layout.fixed.size + layout.live.indices[layout.fault_field]] = 0
     if case.initial_frequency not in (None, case.frequency):
         if dynamic_lines or layout.with_role("source"):
             raise ValueError(
@@ -89,4 +132,8 @@ def build_system(case: "Case", dynamic_lines: bool, unsupported: str, limits: bo
     with jax.ensure_compile_time_eval():
         system = System(jnp.asarray(values), layout)
     start(system)
+    if options.limits == "widen":
+        limits = steady_state(layout, system._values)[1].limits
+        if is_known(limits) and limits.passed.any():
+            warnings.warn(f"{limits.describe(layout)} Such limits are widened.", stacklevel=3)
     return system

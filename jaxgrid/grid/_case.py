@@ -6,10 +6,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from .._errors import require_float64
-from ._build import build_system
+from ._build import Options, build_system
 from ._checks import check_records, check_regulation
 from ._live import live_grid
 from ._records import Branch, Bus, Generator, Load, Shunt, ThreeWindingTransformer
+from ._summaries import case_summary
 from ._system import System
 
 _KINDS = {
@@ -18,6 +19,13 @@ _KINDS = {
     "loads": (Load,),
     "branches": (Branch, ThreeWindingTransformer),
     "shunts": (Shunt,),
+}
+_CHOICES = {
+    "loads": ("impedance", "current", "power"),
+    "lines": ("static", "dynamic"),
+    "unmodelled": ("error", "load"),
+    "unsupported": ("error", "drop"),
+    "limits": ("error", "widen"),
 }
 
 
@@ -33,6 +41,7 @@ class Case:
         sharing: The units that regulate from one bus share its reactive power, and on a slack bus
             its active power, by `"rating"`, or by `"dispatch"` as in PSS/E: in proportion to `|p|`.
         unsupported: Equipment of the source file that is in service and has no model here.
+        unsupported_models: Likewise for the records of a `.dyr` file, by name and count.
     """
 
     buses: Sequence[Bus]
@@ -46,6 +55,7 @@ class Case:
     initial_frequency: float | None = None
     sharing: Literal["rating", "dispatch"] = "rating"
     unsupported: tuple[str, ...] = ()
+    unsupported_models: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("base_power", "frequency", "initial_frequency"):
@@ -67,26 +77,39 @@ class Case:
     def build(
         self,
         *,
-        loads: Literal["impedance"] = "impedance",
+        loads: Literal["impedance", "current", "power"] = "impedance",
         lines: Literal["static", "dynamic"] = "static",
+        unmodelled: Literal["error", "load"] = "error",
         unsupported: Literal["error", "drop"] = "error",
+        limits: Literal["error", "widen"] = "error",
         reactive_limits: bool = False,
     ) -> System:
         """Return the `System` of everything in service, having checked that it can start at rest.
 
         Args:
-            loads: How loads behave after the power flow.
+            loads: What each load holds constant after the power flow. Current gives way to
+                impedance below 0.5 pu, and power below 0.7 pu.
             lines: With `"dynamic"`, line currents and the voltages of charged buses are states.
-            unsupported: With `"drop"`, the equipment in `self.unsupported` is left out.
+            unmodelled: With `"load"`, a generator without a model is a negative load.
+            unsupported: With `"drop"`, what `self.unsupported` and `self.unsupported_models` name
+                is left out.
+            limits: With `"widen"`, a limit that a unit would start outside is moved to where it
+                starts, in every run. A warning names those of the case as it stands.
             reactive_limits: Whether a generator that the power flow takes to a reactive limit is
                 built with that `q` in place of its `v_set`.
         """
         require_float64("Building a system")
-        if loads != "impedance":
-            raise ValueError(f"`loads` is {loads!r}, but must be 'impedance'.")
-        if lines not in ("static", "dynamic"):
-            raise ValueError(f"`lines` is {lines!r}, but must be 'static' or 'dynamic'.")
-        return build_system(self, lines == "dynamic", unsupported, reactive_limits)
+        options = Options(loads, lines, unmodelled, unsupported, limits, reactive_limits)
+        for name, choices in _CHOICES.items():
+            if (given := getattr(options, name)) not in choices:
+                raise ValueError(
+                    f"`{name}` is {given!r}, but must be {' or '.join(map(repr, choices))}."
+                )
+        return build_system(self, options)
+
+    def summary(self) -> str:
+        """Return a few lines on the records, the totals, the models and what has none."""
+        return case_summary(self)
 
     def __repr__(self) -> str:
         return f"Case({', '.join(f'{len(getattr(self, name))} {name}' for name in _KINDS)})"

@@ -18,7 +18,7 @@ _OPTIONAL = ("v_set", "remote_bus", "regulated_bus")
 class RecordError(ValueError):
     """A fault that one record can be blamed for, so that a reader can give its line."""
 
-    def __init__(self, message: str, record: Any = None) -> None:
+    def __init__(self, message: str, record: Any) -> None:
         super().__init__(message)
         self.record = record
 

@@ -15,7 +15,7 @@ from ._power_flow import Network, solve_power_flow
 if TYPE_CHECKING:
     from ._case import Case
 
-_MAX_BUSES = 6000  # The Jacobian is dense, and then takes 1.2 GB.
+_MAX_BUSES = 30_000
 _ROUNDS, _RELEASES, _SLACK = 50, 3, 1e-7
 
 solve = partial(jax.jit, static_argnums=0)(solve_power_flow)

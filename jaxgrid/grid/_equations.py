@@ -20,9 +20,11 @@ from ..devices._network import DynamicLine
 from ..devices._phasor import Phasor
 from ._banks import Bank, Fields, Router
 from ._layout import Layout
+from ._packing import join
 
 Vector = Float[Array, " unknowns"]
 _FRAME_SIGNALS = {"machine": "speed", "forming": "frequency"}
+_LEAK = 1e-8  # pu to ground at each bus while anything is open, so that a dead bus reads zero.
 
 
 def terminals(
@@ -42,11 +44,16 @@ def at_buses(layout: Layout, voltage: Phasor, frame_speed: Any) -> Router:
     return terminals(layout, near, far, jnp.full(len(layout.units), frame_speed))
 
 
+def give_ratings(layout: Layout, fixed: Fields, router: Router) -> None:
+    router.give(np.arange(layout.n_generators), {"rating": fixed[layout.input_fields["rating"]]})
+
+
 def give_outputs(
     layout: Layout, fixed: Fields, live: Fields, states: Fields, router: Router
 ) -> list[dict[str, Any]]:
     """Evaluate the outputs of each bank in turn, adding them to `router`."""
     outputs = []
+    give_ratings(layout, fixed, router)
     for bank in layout.banks:
         outputs.append(bank.call("outputs", fixed, live, bank.states(states), router))
         router.give(bank.units, outputs[-1])
@@ -71,7 +78,9 @@ def _spread(layout: Layout, pieces: list[tuple[np.ndarray, Array]]) -> Float[Arr
 
 @partial(jax.jit, static_argnums=0)
 def _elements(layout: Layout, fixed: Array, live: Array, local: Array, ports: Array) -> Any:
-    """Return the right-hand sides of the states, and what each port adds before its gain."""
+    """Return the right-hand sides of the states, what each port adds before its gain, and the
+    regime.
+    """
     parameters = layout.fixed.split(fixed), layout.live.split(live)
     states = layout.local.split(local)
     real, imag, slip, far_real, far_imag, frame_slip = layout.ports.split(ports)
@@ -79,9 +88,10 @@ def _elements(layout: Layout, fixed: Array, live: Array, local: Array, ports: Ar
     outputs = dict(
         zip(layout.banks, give_outputs(layout, *parameters, states, router), strict=True)
     )
-    rates = [
-        bank.call("dynamics", *parameters, bank.states(states), router) for bank in layout.banks
-    ]
+    rates, regimes = zip(
+        *(bank.call("dynamics", *parameters, bank.states(states), router) for bank in layout.banks),
+        strict=True,
+    )
 
     near = router.fetch("injection", np.arange(len(layout.units)))
     silent = router.lacking("remote_injection", layout.remotes)
@@ -98,7 +108,12 @@ def _elements(layout: Layout, fixed: Array, live: Array, local: Array, ports: Ar
     ]
     contributions = [near.real, near.imag, _spread(layout, slips), far.real, far.imag, -frame_slip]
     rows = [*jax.tree.leaves(rates), layout.base_speed * frame_slip]
-    return layout.local.join(rows), jnp.concatenate(contributions)
+    regime = join([jnp.zeros(0, jnp.int32), *jax.tree.leaves(regimes)])
+    return layout.local.join(rows), jnp.concatenate(contributions), regime
+
+
+def _of_branches(layout: Layout) -> Bool[np.ndarray, " states"]:
+    return np.array([unit.kind == "branch" for unit in layout.units])[layout.owner]
 
 
 class GridEquations(AbstractEquations):
@@ -106,6 +121,7 @@ class GridEquations(AbstractEquations):
 
     Attributes:
         gain: For each port, what turns its unit's output into a term of the shared equation.
+        switches: Whether there may be faults and open branches, whose terms are otherwise left out.
     """
 
     mass: Vector
@@ -113,13 +129,38 @@ class GridEquations(AbstractEquations):
     fixed: Float[Array, " fixed"]
     live: Float[Array, " live"]
     gain: Float[Array, " ports"]
+    switches: bool = eqx.field(static=True)
+
+    def _online(self) -> Bool[Array, " units"]:
+        return take(self.live, self.layout.live.indices[self.layout.online_field]) > 0.5
 
     def _function(self, local: Array, ports: Array) -> tuple[Array, Array]:
-        rows, contributions = _elements(self.layout, self.fixed, self.live, local, ports)
-        return rows, self.gain * contributions
+        return self._evaluate(local, ports)[:2]
+
+    def _evaluate(self, local: Array, ports: Array) -> tuple[Array, Array, Array]:
+        rows, contributions, regime = _elements(self.layout, self.fixed, self.live, local, ports)
+        contributions = self.gain * contributions
+        if not self.switches:
+            return rows, contributions, regime
+        layout, online = self.layout, self._online()
+        g, b = (take(self.live, index) for index in layout.live.indices[layout.fault_field])
+        voltage = Phasor(*(take(ports, index) for index in layout.bus_ports))
+        lost = voltage * Phasor(g + _LEAK * ~online.all(), b)
+        contributions = contributions.at[layout.bus_ports.ravel()].add(
+            -jnp.concatenate([lost.real, lost.imag]), unique_indices=True
+        )
+        if _of_branches(layout).any():  # An open line's current is zero, and recloses from there.
+            opened = ~take(online, layout.owner) & _of_branches(layout)
+            rows = jnp.where(jnp.append(opened, False), -local, rows)
+        return rows, contributions, regime
 
     def rhs(self, t: Array, y: Vector) -> Vector:
         return self.layout.structure.assemble(self._function, y)
+
+    def rhs_and_regime(self, t: Array, y: Vector) -> tuple[Vector, Array]:
+        structure = self.layout.structure
+        rows, contributions, regime = self._evaluate(*structure.spread(y))
+        return structure.gather(rows, contributions), regime
 
     def factor(
         self, t: Array, y: Vector, diagonal: Vector, rows: Array, columns: Vector
@@ -127,9 +168,8 @@ class GridEquations(AbstractEquations):
         return self.layout.structure.factor(self._function, y, diagonal, rows, columns)
 
     def active(self) -> Bool[Array, " unknowns"]:
-        layout = self.layout
-        online = take(self.live, layout.live.indices[layout.online_field][layout.owner]) > 0.5
-        return jnp.concatenate([online, jnp.ones(len(self.mass) - len(online), bool)])
+        moving = take(self._online(), self.layout.owner) | _of_branches(self.layout)
+        return jnp.concatenate([moving, jnp.ones(len(self.mass) - len(moving), bool)])
 
     def each_bank(self, method: str, y: Vector) -> Iterator[tuple[Bank, Any]]:
         """Yield what a method of the models returns at `y`, for the banks that return something."""
@@ -174,7 +214,10 @@ def _mass(layout: Layout, fixed: Fields, live: Fields) -> Vector:
                 states[field] = mass.reshape(mass.shape + (1,) * extra)
         if isinstance(bank.part.skeleton, DynamicLine):
             line: Any = bank.part.rebuild(bank.parameters(fixed, live))
-            half = line.b * take(live[layout.online_field], bank.units) / (2 * layout.base_speed)
+            closed = take(live[layout.online_field], bank.units)
+            for field in bank.state_fields:
+                states[field] = states[field] * closed
+            half = line.b * closed / (2 * layout.base_speed)
             ends = np.array([(layout.units[i].bus, layout.units[i].remote) for i in bank.units])
             capacitance = capacitance.at[ends].add(half[:, None])
     return jnp.concatenate([layout.local.join(states), capacitance, capacitance, jnp.zeros(1)])
@@ -203,9 +246,11 @@ def _gain(layout: Layout, values: Array, fixed: Fields, live: Fields) -> Float[A
     return jnp.concatenate([scale, scale, frame, far, far, jnp.ones(1)])
 
 
-@partial(jax.jit, static_argnums=0)
-def grid_equations(layout: Layout, fixed: Array, live: Array) -> GridEquations:
+@partial(jax.jit, static_argnums=(0, 3))
+def grid_equations(
+    layout: Layout, fixed: Array, live: Array, switches: bool = False
+) -> GridEquations:
     """Return the equations for the given values."""
     fields = layout.fixed.split(fixed), layout.live.split(live)
     gain = _gain(layout, jnp.concatenate([fixed, live]), *fields)
-    return GridEquations(_mass(layout, *fields), layout, fixed, live, gain)
+    return GridEquations(_mass(layout, *fields), layout, fixed, live, gain, switches)

@@ -1,28 +1,30 @@
 """Events. Their kinds and number shape the compiled program; times, sizes and targets do not."""
 
 import abc
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import ArrayLike
 
 from .._errors import is_known
 from .._names import is_pattern, unknown
+from ..devices._network import DynamicLine
 from ._layout import Layout, Slot
 
+_BOLTED = 1e-8  # pu; the reactance of a fault that is given no impedance.
 
-class Changes(NamedTuple):
-    """Events as changes of live values: by `amount`, or to it where `replaces`."""
 
-    at: Float[Array, " events"]
-    target: Int[Array, " events"]
-    amount: Float[Array, " events"]
-    replaces: Bool[Array, " events"]
-    valid: Bool[Array, " events"]
+class Change(NamedTuple):
+    """A live value moves by `amount`, or to it if `replaces`. Each entry may be traced."""
+
+    at: Any
+    target: Any
+    amount: Any
+    replaces: bool = False
+    valid: Any = True
 
 
 class AbstractEvent(eqx.Module):
@@ -30,12 +32,57 @@ class AbstractEvent(eqx.Module):
 
     at: eqx.AbstractVar[ArrayLike]
 
+    _switches: ClassVar[bool] = False  # Whether it changes the network itself.
+
     @abc.abstractmethod
-    def _change(self, layout: Layout) -> tuple[Any, Any, bool, Any]:
-        """Return the target, the amount, whether it replaces, and whether the target exists."""
+    def _changes(self, layout: Layout) -> list[Change]: ...
 
 
-class TripGenerator(AbstractEvent):
+class AbstractTargetedEvent(AbstractEvent):
+    """An event whose target is a name, or an integer from `System.index`."""
+
+    name: str | None = eqx.field(static=True)
+    index: Any
+    at: ArrayLike
+
+    def _aim(self, target: str | ArrayLike, at: ArrayLike) -> None:
+        self.name, self.index = (target, None) if isinstance(target, str) else (None, target)
+        self.at = at
+
+    def _find(self, layout: Layout, kind: str) -> tuple[Any, Any]:
+        """Return the target's index, made safe to look up, and whether it is of that kind."""
+        indices, index = layout.targets[kind], self.index
+        if self.name is not None:
+            name = self.name
+            if kind == "branch" and name not in indices and name.count("_") >= 3:
+                _, first, second, circuit = name.split("_", 3)
+                name = f"branch_{second}_{first}_{circuit}"
+            if name not in indices:
+                raise _not_one(self.name, indices, f"{kind} in service")
+            return indices[name], True
+        if not jnp.issubdtype(jnp.result_type(index), jnp.integer):
+            raise ValueError(f"Name the {kind}, or use `system.index`; {index} is neither.")
+        xp, known = _numpy_for(index), np.array(list(indices.values()), int)
+        valid = xp.isin(index, known)
+        if is_known(index) and not np.all(valid):
+            raise ValueError(
+                f"A {type(self).__name__} has an index that is no {kind}'s. Use `system.index`."
+            )
+        return xp.where(valid, index, known[0] if len(known) else 0), valid
+
+    def _ending(self, name: str, time: Any) -> tuple[Any, Any]:
+        """Return when the event ends, which is never if it never begins, and if that is sound."""
+        xp = _numpy_for(self.at, time)
+        time = xp.where(self.at == np.inf, np.inf, time)
+        if is_known(self.at, time) and np.any(~(time >= self.at) & ~np.isnan(self.at)):
+            raise ValueError(
+                f"A {type(self).__name__} at {self.at} s has `{name}={time}`. Give the time at "
+                "which it ends, not its duration."
+            )
+        return time, time >= self.at
+
+
+class TripGenerator(AbstractTargetedEvent):
     """Disconnect a generating unit for good. From then on its outputs and states read zero.
 
     Args:
@@ -43,25 +90,91 @@ class TripGenerator(AbstractEvent):
         at: The time, s.
     """
 
-    name: str | None = eqx.field(static=True)
-    index: ArrayLike | None
-    at: ArrayLike
-
     def __init__(self, unit: str | ArrayLike, at: ArrayLike) -> None:
-        self.name, self.index = (unit, None) if isinstance(unit, str) else (None, unit)
-        self.at = at
+        self._aim(unit, at)
 
-    def _change(self, layout: Layout) -> tuple[Any, Any, bool, Any]:
-        index: Any = self.index
-        if self.name is not None:
-            generators = dict(layout.topology.generators)
-            if self.name not in generators:
-                raise _not_one(self.name, list(generators), "generator in service")
-            index = layout.position[self.name]
-        if not jnp.issubdtype(jnp.result_type(index), jnp.integer):
-            raise ValueError(f"Name the unit to trip, or use `system.index`; {index} is neither.")
-        first = layout.live.indices[layout.online_field][0]
-        return first + index, 0.0, True, (index >= 0) & (index < layout.n_generators)
+    def _changes(self, layout: Layout) -> list[Change]:
+        index, valid = self._find(layout, "generator")
+        return [Change(self.at, layout.first_online + index, 0.0, True, valid)]
+
+
+class TripBranch(AbstractTargetedEvent):
+    """Open a line or a transformer at all its ends. While it is open its outputs read zero.
+
+    Args:
+        branch: Its name from either end, or an integer from `System.index`, which may be traced.
+        at: The time, s.
+        reclose: The time at which it closes again, s.
+    """
+
+    reclose: ArrayLike
+
+    _switches: ClassVar = True
+
+    def __init__(self, branch: str | ArrayLike, at: ArrayLike, reclose: ArrayLike = np.inf) -> None:
+        self._aim(branch, at)
+        self.reclose = reclose
+
+    def _changes(self, layout: Layout) -> list[Change]:
+        index, valid = self._find(layout, "branch")
+        reclose, ordered = self._ending("reclose", self.reclose)
+        return [
+            Change(time, layout.first_online + leg, online, True, valid & ordered)
+            for time, online in ((self.at, 0.0), (reclose, 1.0))
+            for leg in _numpy_for(index).asarray(layout.windings)[:, index]
+        ]
+
+
+class BusFault(AbstractTargetedEvent):
+    """A three-phase fault from a bus to ground, through `r + j x`, pu on the system base.
+
+    Args:
+        bus: Its name, or an integer from `System.index`, which may be traced.
+        at: The time, s.
+        clear: The time at which the fault is gone, s.
+    """
+
+    clear: ArrayLike
+    r: Any
+    x: Any
+
+    _switches: ClassVar = True
+
+    def __init__(
+        self,
+        bus: str | ArrayLike,
+        at: ArrayLike,
+        clear: ArrayLike = np.inf,
+        *,
+        r: ArrayLike = 0.0,
+        x: ArrayLike = 1e-4,
+    ) -> None:
+        self._aim(bus, at)
+        self.clear, self.r, self.x = clear, r, x
+
+    def _changes(self, layout: Layout) -> list[Change]:
+        index, valid = self._find(layout, "bus")
+        clear, ordered = self._ending("clear", self.clear)
+        if is_known(self.r, self.x):
+            if not (np.all(self.r >= 0) and np.isfinite([self.r, self.x]).all()):
+                raise ValueError(
+                    f"A BusFault has r={self.r} and x={self.x}. Give finite values, with r zero "
+                    "or more."
+                )
+            lines = any(isinstance(bank.part.skeleton, DynamicLine) for bank in layout.banks)
+            if lines and np.any(self.r == 0):
+                raise ValueError(
+                    "With dynamic lines, a fault without resistance would ring against the bus's "
+                    "capacitance for ever. Give it one, as in `r=1e-3, x=0`."
+                )
+        x = self.x + _BOLTED * ((self.r == 0) & (self.x == 0))
+        square, bus = self.r * self.r + x * x, index - len(layout.units)
+        conductance, susceptance = layout.live.indices[layout.fault_field][:, 0]
+        return [
+            Change(time, first + bus, sign * amount, False, valid & ordered & (self.r >= 0))
+            for time, sign in ((self.at, 1), (clear, -1))
+            for first, amount in ((conductance, self.r / square), (susceptance, -x / square))
+        ]
 
 
 class Step(AbstractEvent):
@@ -84,9 +197,14 @@ class Step(AbstractEvent):
         if (self.by is None) == (self.to is None):
             raise ValueError(f"The step in {self.path!r} needs exactly one of `by=` and `to=`.")
 
-    def _change(self, layout: Layout) -> tuple[Any, Any, bool, Any]:
+    def _changes(self, layout: Layout) -> list[Change]:
         amount = self.by if self.to is None else self.to
-        return live_position(layout, self.path), amount, self.to is not None, True
+        return [Change(self.at, live_position(layout, self.path), amount, self.to is not None)]
+
+
+def _numpy_for(*values: Any) -> Any:
+    """Return NumPy for values that the host can read, so that they stay so under `jit`."""
+    return np if is_known(values) else jnp
 
 
 def live_position(layout: Layout, path: str) -> int:
@@ -102,36 +220,9 @@ def live_position(layout: Layout, path: str) -> int:
     return int(slots[path].place) - layout.fixed.size
 
 
-def _not_one(name: str, names: Sequence[str], what: str) -> ValueError:
+def _not_one(name: str, names: Collection[str], what: str) -> ValueError:
     if is_pattern(name):
         return ValueError(
             f"An event has one target, but {name!r} is a pattern. Give one event each."
         )
     return unknown(name, names, what)
-
-
-def resolve(layout: Layout, events: Sequence[AbstractEvent], t0: ArrayLike) -> Changes:
-    """Look the events' targets up, and refuse on the host whatever is known to be wrong."""
-    rows = []
-    for event in events:
-        if not isinstance(event, AbstractEvent):
-            raise ValueError(f"{event!r} is no event. Use `jg.TripGenerator` or `jg.Step`.")
-        row = (event.at, *event._change(layout))
-        at, _, amount, _, exists = row
-        kind = type(event).__name__
-        if any(np.ndim(x) for x in row):
-            raise ValueError(f"A {kind} takes single numbers. Use `jax.vmap` for a batch.")
-        if is_known(at, t0) and not np.asarray(at) >= np.asarray(t0):
-            raise ValueError(
-                f"A {kind} is due at {at} s, but the run starts at {t0} s. Start `ts` no later "
-                "than the first event, or disable the event with `at=inf`."
-            )
-        if is_known(amount) and not math.isfinite(amount):
-            raise ValueError(f"A {kind} has the size {amount}, which must be finite.")
-        if is_known(exists) and not exists:
-            raise ValueError(f"A {kind} has an index that is no generator's. Use `system.index`.")
-        rows.append(row)
-    columns = list(zip(*rows, strict=True)) or [()] * 5
-    kinds = (float, int, float, bool, bool)
-    pairs = zip(columns, kinds, strict=True)
-    return Changes(*((np if is_known(c) else jnp).array(c, kind) for c, kind in pairs))  # pyright: ignore[reportArgumentType]

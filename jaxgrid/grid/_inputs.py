@@ -10,7 +10,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from .._errors import is_known
 from .._names import unknown
 from .._solution import check_times
-from ._events import Changes, live_position
+from ._changes import Changes
+from ._events import live_position
 from ._layout import Layout
 
 

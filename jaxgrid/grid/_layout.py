@@ -17,6 +17,7 @@ from jaxtyping import Int
 from ..dae import BlockStructure, Element
 from ._banks import Bank, is_phasor, make_banks
 from ._blueprint import Blueprint, Part, leaf_name
+from ._live import is_star_point
 from ._packing import Packing
 
 Positions = Int[np.ndarray, "..."]
@@ -52,6 +53,9 @@ class Layout:
         unknown_names: The path of each unknown.
         owner: The unit of each state.
         remotes: The units that have a second bus.
+        targets: For each kind of target, the index by which an event knows each name.
+        windings: In a unit's column, the branches that open with it.
+        bus_ports: For each bus, some unit's ports to the two parts of its voltage.
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -75,8 +79,12 @@ class Layout:
         self.input_fields = {name: self.fixed.add(self.n_generators) for name in GENERATOR_INPUTS}
         self.guess = self.fixed.indices[self.fixed.add(2, self.n_buses)]
         self.initial_speed = self.fixed.indices[self.fixed.add()]
+        self.may_widen = self.fixed.indices[self.fixed.add()]
         self.online_field = self.live.add(len(units))
+        self.first_online = int(self.live.indices[self.online_field][0])
+        self.fault_field = self.live.add(2, self.n_buses)
         self.banks = make_banks(units, self.base_speed, self.fixed, self.live, self.local)
+        self.starting_banks = sorted(self.banks, key=lambda bank: bank.part.start_rank)
         self.n_states = self.frame_angle = self.local.size
         self.local.add(1)
         self.n_values = self.fixed.size + self.live.size
@@ -84,6 +92,13 @@ class Layout:
         self.unknown_names, self.owner = self._name_unknowns()
         self.ports = Packing()
         self.structure = self._connect()
+        self.bus_ports = np.unique(self.structure.targets, return_index=True)[1][:-1].reshape(2, -1)
+        self.targets = {
+            "generator": {name: place[name] for name, _ in self.topology.generators},
+            "branch": {name: place[name] for name, _, _ in self.topology.branches},
+            "bus": {name: len(units) + i for i, name in enumerate(self.topology.buses)},
+        }
+        self.windings = self._group_windings()
 
     def with_role(self, role: str) -> list[Bank]:
         return [bank for bank in self.banks if bank.part.skeleton.role == role]
@@ -96,6 +111,16 @@ class Layout:
                     return self.fixed.size + self.live.indices[field]
                 return self.fixed.indices[field]
         raise KeyError(name)
+
+    def _group_windings(self) -> Positions:
+        stars: dict[int, list[int]] = {}
+        for name, _, far in self.topology.branches:
+            if is_star_point(self.topology.buses[far]):
+                stars.setdefault(far, []).append(self.position[name])
+        windings = np.tile(np.arange(len(self.units)), (3 if stars else 1, 1))
+        for legs in stars.values():
+            windings[:, legs] = np.resize(legs, (3, 1))
+        return windings
 
     def _name_parameters(self) -> dict[str, Slot]:
         by_unit: list[dict[str, Slot]] = [{} for _ in self.units]
@@ -154,7 +179,8 @@ class Layout:
             ):
                 ports[unit].append(port)
         targets = np.concatenate([targets for _, targets in groups]).tolist()
-        return BlockStructure(list(map(Element, local, ports)), targets, speed + 1)
+        elements = list(map(Element, local, ports))
+        return BlockStructure(elements, targets, speed + 1, pairs=np.arange(2 * n).reshape(2, n).T)
 
 
 @lru_cache(maxsize=64)

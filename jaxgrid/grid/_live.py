@@ -1,5 +1,6 @@
 """The part of a case that is in service, with each three-winding transformer as a star."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -69,11 +70,20 @@ def _legs(t: ThreeWindingTransformer, star: int) -> list[Branch]:
     ]
 
 
-def live_grid(case: "Case") -> LiveGrid:
-    buses = [bus for bus in case.buses if bus.in_service]
-    alive, branches = {bus.number for bus in buses}, []
-    star = max(bus.number for bus in case.buses)
-    for branch in case.branches:
+def is_star_point(bus: str) -> bool:
+    return bus.count("_") > 1
+
+
+def in_service(
+    buses: Sequence[Bus],
+    generators: Sequence[Generator],
+    loads: Sequence[Load],
+    shunts: Sequence[Shunt],
+    branches: Sequence[Branch | ThreeWindingTransformer],
+) -> LiveGrid:
+    star, buses = max(bus.number for bus in buses), [bus for bus in buses if bus.in_service]
+    alive, closed = {bus.number for bus in buses}, []
+    for branch in branches:
         if not branch.in_service:
             continue
         if isinstance(branch, ThreeWindingTransformer):
@@ -83,16 +93,20 @@ def live_grid(case: "Case") -> LiveGrid:
                 buses.append(
                     _StarPoint(star, voltage=branch.voltage, angle=branch.angle, label=label)
                 )
-                branches += legs
+                closed += legs
         elif branch.from_bus in alive and branch.to_bus in alive:
-            branches.append(branch)
+            closed.append(branch)
     return LiveGrid(
         buses,
-        [g for g in case.generators if g.in_service and g.bus in alive],
-        [d for d in case.loads if d.in_service and d.bus in alive],
-        [s for s in case.shunts if s.in_service and s.bus in alive],
-        branches,
+        [g for g in generators if g.in_service and g.bus in alive],
+        [d for d in loads if d.in_service and d.bus in alive],
+        [s for s in shunts if s.in_service and s.bus in alive],
+        closed,
     )
+
+
+def live_grid(case: "Case") -> LiveGrid:
+    return in_service(case.buses, case.generators, case.loads, case.shunts, case.branches)
 
 
 def regulated_bus(generator: Generator) -> int:

@@ -22,6 +22,10 @@ def _runs(items: Sequence[Item]) -> list[Sequence[Item]]:
     return [items[i : i + _RUN] for i in range(0, len(items), _RUN)]
 
 
+def join(vectors: Sequence[Array]) -> Array:
+    return jnp.concatenate([lax.optimization_barrier(jnp.concatenate(r)) for r in _runs(vectors)])
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _split(sizes: tuple[int, ...], vector: Array) -> list[Array]:
     return list(lax.split(vector, sizes))
@@ -55,5 +59,4 @@ class Packing:
 
     def join(self, fields: Sequence[Array]) -> Float[Array, " size"]:
         pairs = zip(fields, self.indices, strict=True)
-        flat = [jnp.broadcast_to(x, index.shape).ravel() for x, index in pairs]
-        return jnp.concatenate([lax.optimization_barrier(jnp.concatenate(r)) for r in _runs(flat)])
+        return join([jnp.broadcast_to(x, index.shape).ravel() for x, index in pairs])

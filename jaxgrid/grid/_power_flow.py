@@ -16,6 +16,7 @@ from ..dae import BlockStructure, Element
 from ..devices._network import StaticBranch
 from ..devices._phasor import Phasor
 from ._blueprint import Topology
+from ._summaries import flow_summary
 
 # Given the names of some records, an attribute and its default, returns a value for each record.
 Lookup: TypeAlias = Callable[[Sequence[str], str, float], Any]
@@ -123,6 +124,10 @@ class PowerFlow(eqx.Module):
         """The complex bus voltages."""
         return self.magnitude * jnp.exp(1j * self.angle)
 
+    def summary(self) -> str:
+        """Return a few lines on the generation, the extreme voltages and the largest units."""
+        return flow_summary(self)
+
     def __repr__(self) -> str:
         size = f"PowerFlow({len(self.buses)} buses, {len(self.generators)} generators"
         if not is_known(self) or np.ndim(self.ok):
@@ -146,7 +151,12 @@ def _structure(topology: Topology) -> BlockStructure:
     elements = [Element((), range(i, 4 * m, m)) for i in range(m)]
     elements += [Element((), (4 * m + i, 4 * m + n + i)) for i in range(n)]
     elements += [Element((), (4 * m + 2 * n + i, 4 * m + 2 * n + g + i)) for i in range(g)]
-    return BlockStructure(elements, targets.tolist(), 2 * n)
+    # A bus that is held from afar has no pivot of its own for the reactive power that holds it.
+    afar = {
+        t for t, (_, home) in zip(topology.regulated, topology.generators, strict=True) if t != home
+    }
+    pairs = np.array([(i, n + i) for i in range(n) if i not in afar], int)
+    return BlockStructure(elements, targets.tolist(), 2 * n, pairs=pairs)
 
 
 def _shares(topology: Topology, network: Network) -> tuple[Array, Array, Array]:

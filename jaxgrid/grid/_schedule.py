@@ -1,6 +1,6 @@
 """The grid's equations through time, as its events and inputs change its live values."""
 
-from functools import partial
+from dataclasses import replace
 
 import equinox as eqx
 import jax
@@ -8,42 +8,49 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from ..dae import AbstractDAE
+from ._changes import Changes
 from ._equations import GridEquations, grid_equations
-from ._events import Changes
 from ._inputs import Inputs
 from ._layout import Layout
+
+_TABULATED = 32  # More changes than this get no tables, which could take gigabytes.
 
 
 class GridDAE(AbstractDAE):
     """A system whose live values, and so its masses and gains, change at `breaks`.
 
     Attributes:
-        live: The live values after each number of events; likewise `mass` and `gain`.
-        passed: For each piece, how many events have passed, and the row of the inputs or -1.
+        live: The live values at the start. In time order, each of `targets` then `moves`.
+        tables: The masses and the gains after each number of changes, if those are few.
+        passed: For each piece, how many changes have passed, and the row of the inputs or -1.
     """
 
     breaks: Float[Array, " breaks"]
     layout: Layout = eqx.field(static=True)
+    switches: bool = eqx.field(static=True)
     fixed: Float[Array, " fixed"]
-    live: Float[Array, "events+1 live"]
-    mass: Float[Array, "events+1 unknowns"]
-    gain: Float[Array, "events+1 ports"]
+    live: Float[Array, " live"]
+    targets: Int[Array, " changes"]
+    moves: Float[Array, " changes"]
+    tables: tuple[Float[Array, "changes+1 unknowns"], Float[Array, "changes+1 ports"]] | None = None
     inputs: Inputs | None = None
     passed: Int[Array, "breaks+1 2"] | None = None
 
     def live_values(self, piece: Int[Array, ""]) -> Float[Array, " live"]:
-        if self.inputs is None or self.passed is None:
-            return self.live[piece]
-        events, row = self.passed[piece]
-        live, targets = self.live[events], self.inputs.targets
-        driven = jnp.where(row >= 0, self.inputs.values[row], live[targets])
-        return live.at[targets].set(driven, unique_indices=True)
+        count, row = (piece, -1) if self.passed is None else self.passed[piece]
+        made = jnp.arange(len(self.moves)) < count
+        live = self.live.at[self.targets].add(jnp.where(made, self.moves, 0))
+        if self.inputs is None:
+            return live
+        driven = jnp.where(row >= 0, self.inputs.values[row], live[self.inputs.targets])
+        return live.at[self.inputs.targets].set(driven, unique_indices=True)
 
     def equations(self, piece: Int[Array, ""]) -> GridEquations:
         live = self.live_values(piece)
-        if self.inputs is not None:  # A table of masses for every row could take gigabytes.
-            return grid_equations(self.layout, self.fixed, live)
-        return GridEquations(self.mass[piece], self.layout, self.fixed, live, self.gain[piece])
+        if self.tables is None:
+            return grid_equations(self.layout, self.fixed, live, self.switches)
+        mass, gain = (table[piece] for table in self.tables)
+        return GridEquations(mass, self.layout, self.fixed, live, gain, self.switches)
 
 
 def _snapped(at: Float[Array, " n"], ts: Float[Array, " times"]) -> Float[Array, " n"]:
@@ -59,25 +66,26 @@ def schedule(
     changes: Changes,
     inputs: Inputs | None,
     ts: Float[Array, " times"],
-) -> tuple[GridDAE, Bool[Array, " events+1"]]:
-    """Return the system's DAE, and whether each event and then the inputs are sound."""
+) -> tuple[GridDAE, Bool[Array, " changes+1"]]:
+    """Return the system's DAE, and whether each change and then the inputs are sound."""
     sound = changes.valid & (changes.at >= ts[0]) & jnp.isfinite(changes.amount)
     at = _snapped(jnp.where(sound, changes.at, jnp.inf), ts)
     order = jnp.argsort(at)
     fixed, live = jnp.split(values, [layout.fixed.size])
 
-    def apply(live: Array, event: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        target, amount, replaces = event
-        live = live.at[target].set(amount + jnp.where(replaces, 0, live[target]))
-        return live, live
+    def apply(live: Array, change: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        target, amount, replaces = change
+        move = amount - jnp.where(replaces, live[target], 0)
+        return live.at[target].add(move), move
 
-    targets, amounts = jnp.where(sound, changes.target, 0), jnp.where(sound, changes.amount, 0)
-    _, after = jax.lax.scan(apply, live, (targets[order], amounts[order], changes.replaces[order]))
-    live = jnp.vstack([live, after])
-    pieces = jax.vmap(partial(grid_equations, layout, fixed))(live)
-    tables = (layout, fixed, live, pieces.mass, pieces.gain)
+    targets, amounts = (jnp.where(sound, x, 0)[order] for x in (changes.target, changes.amount))
+    _, moves = jax.lax.scan(apply, live, (targets, amounts, changes.replaces[order]))
+    dae = GridDAE(at[order], layout, changes.switches, fixed, live, targets, moves)
     if inputs is None:
-        return GridDAE(at[order], *tables), jnp.append(sound, True)
+        if len(at) <= _TABULATED:
+            pieces = jax.vmap(dae.equations)(jnp.arange(len(at) + 1))
+            dae = replace(dae, tables=(pieces.mass, pieces.gain))
+        return dae, jnp.append(sound, True)
 
     fit = jnp.isfinite(inputs.values).all() & (jnp.diff(inputs.ts, prepend=ts[0]) >= 0).all()
     inputs = inputs._replace(values=jnp.where(fit, inputs.values, 0))
@@ -87,4 +95,4 @@ def schedule(
     events = jnp.cumsum(jnp.append(False, merged < len(at)))
     rows = jax.lax.cummax(jnp.append(-1, merged - len(at)))
     passed = jnp.stack([events, rows], axis=1)
-    return GridDAE(breaks[merged], *tables, inputs, passed), jnp.append(sound, fit)
+    return replace(dae, breaks=breaks[merged], inputs=inputs, passed=passed), jnp.append(sound, fit)

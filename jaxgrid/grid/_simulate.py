@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._errors import SimulationError, constant_unless, is_known, raise_unless, require_float64
 from .._names import Patterns, as_patterns
 from .._solution import Solution, check_times
 from ..dae import AbstractKvaerno, Kvaerno5, Report, integrate
-from ._events import AbstractEvent, Changes, resolve
+from ._changes import Changes, resolve
+from ._events import AbstractEvent
 from ._inputs import Inputs, resolve_inputs, with_initial
 from ._layout import Layout
 from ._outputs import Selection, choose
@@ -27,7 +28,8 @@ class _Outcome(NamedTuple):
     """What is needed to say why a run failed."""
 
     start: Diagnosis
-    sound: Bool[Array, " events+1"]
+    sound: Bool[Array, " changes+1"]
+    event: Int[Array, " changes"]
     report: Report
 
     def explain(self, layout: Layout) -> Exception:
@@ -37,8 +39,8 @@ class _Outcome(NamedTuple):
             return ValueError("The inputs are not finite, or their times are out of order.")
         if not self.sound.all():
             return ValueError(
-                f"events[{np.argmin(self.sound)}] is due before the run starts, has no finite "
-                "size, or has an index that is no generator's."
+                f"events[{self.event[np.argmin(self.sound)]}] is due before the run starts, ends "
+                "before it begins, has no finite size, or has the index of another kind of target."
             )
         report = self.report
         path = layout.unknown_names[report.worst]
@@ -53,6 +55,11 @@ class _Outcome(NamedTuple):
             advice = (
                 "The equations may have no solution there: check that unit's values, and that "
                 "every bus keeps a load, a machine, a static branch or some line charging."
+            )
+        if any(getattr(bank.part.skeleton, "exponent", 2) < 2 for bank in layout.banks):
+            advice += (
+                " Loads of constant power or current can leave the network without a solution in a "
+                "swing; a lag on them helps, as in `system.set({'load_*.T': 0.01})`."
             )
         return SimulationError(
             f"The simulation stopped at t = {report.t:.6g} s because {cause}. The largest residual "
@@ -203,7 +210,7 @@ def _run(
         table,
         ok=ok,
         frequency=layout.blueprint.frequency,
-        event_times=changes.at,
+        event_times=changes.event_times,
         machines=[f"{name}.speed" for name in machines],
         online=online[np.array(list(machines.values()), int)] > 0.5,
         step_times=report.step_times,
@@ -211,4 +218,4 @@ def _run(
             k: getattr(report, k) for k in ("steps", "rejected", "factorisations", "iterations")
         },
     )
-    return solution, _Outcome(diagnosis, sound, report._replace(step_times=None))
+    return solution, _Outcome(diagnosis, sound, changes.event, report._replace(step_times=None))

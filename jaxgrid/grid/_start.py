@@ -12,12 +12,13 @@ from jaxtyping import Array, Bool, Float, Int
 from .._errors import constant_unless
 from ..dae import take, zero_tangent
 from ..devices._phasor import Phasor
-from ._equations import GridEquations, at_buses, grid_equations, unit_scale
+from ._equations import at_buses, give_ratings, grid_equations, unit_scale
 from ._layout import Layout
+from ._limits import Excess, widen
 from ._power_flow import Network, Verdict, solve_power_flow
 
 _AT_REST = 1e-6  # The largest right-hand side that still counts as a steady state.
-_SLACK = 1e-9  # How far past a limit a unit may start, to allow for rounding.
+_SLACK = 1e-9  # How far past a bound a unit may start, to allow for rounding.
 _RULES = {"positive": "positive", "non_negative": "zero or more", "limit": "a number"}
 
 
@@ -42,13 +43,15 @@ class Diagnosis(NamedTuple):
 
     parameter: Finding
     power_flow: Verdict
-    limit: Finding
+    limits: Excess
+    may_widen: Bool[Array, ""]
     bound: Finding
     rest: Finding
 
     @property
     def ok(self) -> Bool[Array, ""]:
-        failed = self.parameter.failed | self.limit.failed | self.bound.failed | self.rest.failed
+        failed = self.parameter.failed | self.bound.failed | self.rest.failed
+        failed |= self.limits.passed.any() & ~self.may_widen
         return self.power_flow.converged & self.power_flow.agreed & ~failed
 
     def explain(self, layout: Layout) -> ValueError:
@@ -64,14 +67,13 @@ class Diagnosis(NamedTuple):
             return ValueError(f"{path} is {self.parameter.value:g}, but must be {rule}.")
         if not (self.power_flow.converged and self.power_flow.agreed):
             return self.power_flow.explain(layout.topology)
-        finding = next(f for f in (self.limit, self.bound, self.rest) if f.failed)
-        if finding is self.limit:
-            quantity, lower, upper = _limit_names(layout)[finding.entry]
-            path = upper if finding.value > finding.bound else lower
-            need = f"the power flow needs {quantity} of {finding.value:.4g} pu"
-        else:
-            path = layout.unknown_names[finding.entry]
-            need = f"the power flow needs {path} = {finding.value:.4g}"
+        if self.limits.passed.any() and not self.may_widen:
+            return ValueError(
+                f"{self.limits.describe(layout)} Change the dispatch, rating or limit, or build "
+                'with `limits="widen"`.'
+            )
+        finding = self.bound if self.bound.failed else self.rest
+        path = layout.unknown_names[finding.entry]
         opening = f"{path.partition('.')[0]!r} cannot start in steady state"
         if finding is self.rest:
             return ValueError(
@@ -79,15 +81,14 @@ class Diagnosis(NamedTuple):
                 "its parameters; in a model of your own, that `initialize` agrees with `dynamics`."
             )
         side = "above" if finding.value > finding.bound else "below"
-        name = f"{path} =" if finding is self.limit else "its bound of"
         return ValueError(
-            f"{opening}: {need}, {side} {name} {finding.bound:.4g}. Widen the limit, or change "
-            "the unit's dispatch, rating or voltage."
+            f"{opening}: the power flow needs {path} = {finding.value:.4g}, {side} its bound of "
+            f"{finding.bound:.4g}. Widen the limit, or change the unit's dispatch or rating."
         )
 
 
 class SteadyState(NamedTuple):
-    """All values with the set-points filled in, the unknowns, and the unwrapped bus angles."""
+    """The values with set-points found and limits widened, the unknowns, and unwrapped angles."""
 
     values: Float[Array, " values"]
     y: Float[Array, " unknowns"]
@@ -114,36 +115,9 @@ def _check_parameters(layout: Layout, values: Array) -> Finding:
     return Finding.first(bad, values)
 
 
-def _limit_names(layout: Layout) -> list[tuple[str, str, str]]:
-    """Return each limit's quantity and two paths, in the order of `_check_limits`."""
-    return [
-        (
-            limit.quantity,
-            *(bank.part.path(layout.units[i].name, end) for end in (limit.lower, limit.upper)),
-        )
-        for bank in layout.banks
-        for limit in bank.results["limits"]
-        for i in bank.units
-    ]  # pyright: ignore[reportReturnType]
-
-
 def _outside(value: Array, lower: Array, upper: Array) -> Finding:
     above = value > upper + _SLACK
     return Finding.first(above | (value < lower - _SLACK), value, jnp.where(above, upper, lower))
-
-
-def _check_limits(equations: GridEquations, values: Array, y: Array) -> Finding:
-    layout = equations.layout
-    rows = [
-        (
-            limit.value,
-            *(take(values, layout.slots(bank, end)) for end in (limit.lower, limit.upper)),
-        )
-        for bank, limits in equations.each_bank("limits", y)
-        for limit in limits
-    ]
-    rows = rows or [(jnp.zeros(1),) * 3]
-    return _outside(*(jnp.concatenate(column) for column in zip(*rows, strict=True)))
 
 
 def _settle(layout: Layout, values: Array) -> tuple[SteadyState, Diagnosis]:
@@ -156,17 +130,19 @@ def _settle(layout: Layout, values: Array) -> tuple[SteadyState, Diagnosis]:
     order = np.argsort([layout.position[name] for name in flow.generators])
     power = Phasor(take(flow.p, order), take(flow.q, order)) / unit_scale(layout, fixed)[generators]
     router.give(generators, {"injection": (power / router.fetch("voltage", generators)).conj()})
+    give_ratings(layout, fixed, router)
 
-    states = [jnp.zeros(1)] * len(layout.local.indices)
-    for bank in sorted(layout.banks, key=lambda bank: bank.part.start_rank):
-        state, set_points, signals = bank.call("initialize", fixed, live, None, router)
+    states, needs = [jnp.zeros(1)] * len(layout.local.indices), []
+    for bank in layout.starting_banks:
+        state, set_points, signals, limits = bank.call("initialize", fixed, live, None, router)
+        needs += widen(bank, limits, fixed)
         router.give(bank.units, signals)
         for field, leaf in zip(bank.state_fields, jax.tree.leaves(state), strict=True):
             states[field] = leaf
         for parameter, field in zip(bank.part.parameters, bank.fields, strict=True):
             if parameter.kind == "set_point":
                 live[field] = set_points[parameter.name]
-    live_values = layout.live.join(live)
+    fixed_values, live_values = layout.fixed.join(fixed), layout.live.join(live)
     y = jnp.concatenate([layout.local.join(states), voltage.real, voltage.imag, speed[None] - 1])
     steady = SteadyState(jnp.concatenate([fixed_values, live_values]), y, flow.angle)
 
@@ -178,7 +154,8 @@ def _settle(layout: Layout, values: Array) -> tuple[SteadyState, Diagnosis]:
     diagnosis = Diagnosis(
         _check_parameters(layout, values),
         verdict,
-        _check_limits(equations, jnp.concatenate([fixed_values, live_values]), y),
+        Excess.of(layout, jax.lax.stop_gradient(needs)),
+        values[layout.may_widen] > 0.5,
         _outside(y, *(equations.bounds(t, y) or (y, y))),
         Finding.first(~(jnp.abs(rhs) < _AT_REST), rhs),
     )

@@ -38,7 +38,10 @@ class System(eqx.Module):
         slots = self._layout.parameters
         paths = [path for pattern in patterns or ("*",) for path in self._paths(pattern)]
         needs_start = any(slots[path].kind == "set_point" for path in paths)
-        values = start(self).values if needs_start else self._values
+        values = self._values
+        if needs_start:  # Set-points are live, and a start leaves limits widened among the fixed.
+            size = self._layout.fixed.size
+            values = jnp.concatenate([values[:size], start(self).values[size:]])
         if is_known(values):
             values = np.asarray(values)
         return {path: jnp.asarray(values[..., slots[path].place]) for path in paths}
@@ -76,11 +79,15 @@ class System(eqx.Module):
         )
 
     def index(self, pattern: str) -> Int[Array, "..."]:
-        """Return the integer that stands for a generator in an event; for a pattern, an array."""
-        layout = self._layout
-        names = select(pattern, dict(layout.topology.generators), "generator in service")
-        positions = [layout.position[name] for name in names]
-        return jnp.asarray(positions if is_pattern(pattern) else positions[0])
+        """Return the integer that stands for a generator, a branch or a bus in an event.
+
+        A pattern gives an array, in the case's order.
+        """
+        indices = {k: i for kind in self._layout.targets.values() for k, i in kind.items()}
+        found = [
+            indices[k] for k in select(pattern, indices, "generator, branch or bus in service")
+        ]
+        return jnp.asarray(found if is_pattern(pattern) else found[0])
 
     @property
     def unknowns(self) -> tuple[str, ...]:

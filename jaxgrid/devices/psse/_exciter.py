@@ -1,0 +1,45 @@
+"""What PSS/E's exciters share.
+
+In their equations $V$ is the terminal voltage, and the error is
+$e = V_{ref} - V / (1 + s T_R) + V_s$ with the stabiliser's output $V_s$. $[a, b]$ after a block
+marks non-windup limits. Values are per unit on the machine's rating, and times are in seconds.
+"""
+
+from .._blocks import Blocks
+from .._diagram import AbstractDiagram
+from .._model import Named, Signals, non_negative, set_point
+from .._nonlinear import excess_field
+from .._phasor import Scalar
+
+
+class AbstractExciter(AbstractDiagram):
+    """An exciter that measures the terminal voltage through the lag `TR`."""
+
+    TR: Scalar = non_negative()
+    v_ref: Scalar = set_point()
+
+    def _error(self, b: Blocks, s: Signals, stabilised: bool = True) -> Scalar:
+        error = self.v_ref - b.lag("measured", abs(s.voltage), self.TR)
+        return error + s.stabiliser_voltage if stabilised else error
+
+
+class AbstractRotatingExciter(AbstractExciter):
+    """An exciter with a field of its own: $(K_E + S(x)) x$ drives the voltage $x$.
+
+    The saturation $S$ is quadratic, through $S(E_1) = S_1$ and $S(E_2) = S_2$.
+    """
+
+    KE: Scalar
+    TE: Scalar = non_negative()
+    E1: Scalar = non_negative()
+    S1: Scalar = non_negative()
+    E2: Scalar = non_negative()
+    S2: Scalar = non_negative()
+
+    def _saturated(self, x: Scalar) -> Scalar:
+        return excess_field(x, self.E1, self.S1, self.E2, self.S2)
+
+
+def reference(s: Signals, error: Scalar) -> Named:
+    """Return the set-point that gives a steady `error`."""
+    return {"v_ref": abs(s.voltage) + error - s.stabiliser_voltage}

@@ -1,0 +1,120 @@
+"""WECC's generic plant controller. Per unit on the unit's rating, and seconds."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+
+from .._blocks import Blocks
+from .._diagram import AbstractDiagram, flag
+from .._model import Named, Signals, Start, limit, non_negative, positive, set_point
+from .._nonlinear import dead_band, switch
+from .._phasor import Phasor, Scalar
+
+
+class REPCA1(AbstractDiagram):
+    r"""It orders active and reactive power from the unit's own output, $P + jQ$.
+
+    $$Q_{order} = \frac{1 + s T_{ft}}{1 + s T_{fv}} (K_p + K_i / s)[Q_{min}, Q_{max}]
+    \mathrm{clip}(\mathrm{dead}(e), e_{min}, e_{max}),$$
+    $$P_{order} = \frac{1}{1 + s T_g} (K_{pg} + K_{ig} / s)[P_{min}, P_{max}]
+    \mathrm{clip}\left(p_{ref} - \frac{P}{1 + s T_p} + D \, \mathrm{dead}(-\Delta f)\right).$$
+
+    $[a, b]$ marks non-windup limits. $D$ is `Ddn` when frequency is high, and `Dup` when it is low.
+    The reactive integrator is frozen below `Vfrz`.
+
+    Attributes:
+        RefFlag: $e$ is `q_ref` less $Q$ (0) or `v_ref` less $V_m$ (1), through the lag `Tfltr`.
+        VCFlag: $V_m$ is $V + K_c Q$ (0), or $|V - (R_c + j X_c) I|$ (1).
+        Fflag: With 0, $P_{order}$ is `p_ref`.
+        remote: Whether voltage and frequency are those of the generator's `remote_bus`.
+        Tmeasure: The lag through which bus frequency is measured.
+    """
+
+    VCFlag: int = flag(0, 1)
+    RefFlag: int = flag(0, 1)
+    Fflag: int = flag(0, 1)
+    Tfltr: Scalar = non_negative()
+    Kp: Scalar = non_negative()
+    Ki: Scalar = non_negative()
+    Tft: Scalar = non_negative()
+    Tfv: Scalar = non_negative()
+    Vfrz: Scalar
+    Rc: Scalar
+    Xc: Scalar
+    Kc: Scalar
+    emax: Scalar = limit()
+    emin: Scalar = limit()
+    dbd1: Scalar
+    dbd2: Scalar
+    Qmax: Scalar = limit()
+    Qmin: Scalar = limit()
+    Kpg: Scalar = non_negative()
+    Kig: Scalar = non_negative()
+    Tp: Scalar = non_negative()
+    fdbd1: Scalar
+    fdbd2: Scalar
+    femax: Scalar = limit()
+    femin: Scalar = limit()
+    Pmax: Scalar = limit()
+    Pmin: Scalar = limit()
+    Tg: Scalar = non_negative()
+    Ddn: Scalar
+    Dup: Scalar
+    remote: bool = flag(False, True, default=False)
+    Tmeasure: Scalar = positive(default=0.04)
+    p_ref: Scalar = set_point()
+    q_ref: Any = set_point()
+    v_ref: Any = set_point()
+
+    record: ClassVar = (
+        "bus from to circuit VCFlag RefFlag Fflag Tfltr Kp Ki Tft Tfv Vfrz Rc Xc Kc emax emin dbd1 "
+        "dbd2 Qmax Qmin Kpg Kig Tp fdbd1 fdbd2 femax femin Pmax Pmin Tg Ddn Dup"
+    )
+
+    def __post_init__(self) -> None:
+        # The set-point that is not in use does not exist, so that a step in it is refused.
+        self.q_ref, self.v_ref = (None, 0.0) if self.RefFlag else (0.0, None)
+
+    @property
+    def rotating(self) -> tuple[str, ...]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return ("angle",) if self.Fflag else ()
+
+    def _voltage(self, s: Signals) -> Phasor:
+        return s.remote_voltage if self.remote else s.voltage
+
+    def _controlled(self, s: Signals) -> Scalar:
+        q = (s.voltage * s.injection.conj()).imag
+        if not self.RefFlag:
+            return q
+        if self.VCFlag:
+            return abs(self._voltage(s) - Phasor(self.Rc, self.Xc) * s.injection)
+        return abs(self._voltage(s)) + self.Kc * q
+
+    def _droop(self, deviation: Scalar) -> Scalar:
+        low = dead_band(-deviation, self.fdbd1, self.fdbd2)
+        return jnp.where(low < 0, self.Ddn, self.Dup) * low
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        measured = (s.voltage * s.injection.conj()).real - self._droop(s.frame_speed - 1)
+        set_points = {
+            "p_ref": measured if self.Fflag else s.p_order,
+            "v_ref" if self.RefFlag else "q_ref": self._controlled(s),
+        }
+        return Start({"q": s.q_order, "p": s.p_order}, set_points)
+
+    def _active(self, b: Blocks, s: Signals) -> Scalar:
+        power = b.lag("power", (s.voltage * s.injection.conj()).real, self.Tp)
+        droop = self._droop(b.frequency("angle", self._voltage(s), self.Tmeasure, s))
+        error = b.limit("a power error", self.p_ref - power + droop, ("femin", "femax"))
+        return b.lag("lagged", b.pi("p", error, self.Kpg, self.Kig, ("Pmin", "Pmax")), self.Tg)
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        wanted = self.v_ref if self.RefFlag else self.q_ref
+        error = wanted - b.lag("measured", self._controlled(s), self.Tfltr)
+        error = b.limit("an error", dead_band(error, self.dbd1, self.dbd2), ("emin", "emax"))
+        running = switch(abs(self._voltage(s)) - self.Vfrz)
+        q = b.pi("q", error, self.Kp, self.Ki * running, ("Qmin", "Qmax"))
+        return {
+            "q_order": b.lead_lag("lead", q, self.Tft, self.Tfv),
+            "p_order": self._active(b, s) if self.Fflag else self.p_ref,
+        }

@@ -1,0 +1,253 @@
+"""Stabilisers, which give an exciter's `stabiliser_voltage` $V_s$. Per unit, and seconds.
+
+An input's `code` is 1 for speed less 1, 2 for bus frequency less 1, 3 for electrical power, 4 for
+accelerating power, 5 for bus voltage and 6 for its derivative. If the input is `remote`, the bus is
+the generator's `remote_bus`.
+"""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+
+from .._blocks import Blocks
+from .._diagram import AbstractDiagram, flag
+from .._model import Named, Signals, Start, limit, non_negative, positive, set_point
+from .._nonlinear import clip, switch
+from .._phasor import Scalar
+
+_CODES = (1, 2, 3, 4, 5, 6)
+
+
+class AbstractStabiliser(AbstractDiagram):
+    """A stabiliser with a choice of inputs.
+
+    Attributes:
+        Tmeasure: The lag through which bus frequency and the derivative of voltage are measured.
+    """
+
+    Tmeasure: Scalar = positive(default=0.04, kw_only=True)
+
+    @property
+    def rotating(self) -> tuple[str, ...]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return tuple(f"input{n}" for n in ("", "1", "2") if getattr(self, f"code{n}", 0) == 2)
+
+    def _input(self, b: Blocks, s: Signals, n: str = "") -> Scalar:
+        code = getattr(self, f"code{n}")
+        if code < 2:
+            return s.speed - 1 if code else 0.0
+        if code in (3, 4):
+            power = (s.voltage * s.injection.conj()).real
+            return power if code == 3 else s.mechanical_power - power
+        voltage = s.remote_voltage if getattr(self, f"remote{n}") else s.voltage
+        if code == 2:
+            return b.frequency(f"input{n}", voltage, self.Tmeasure, s)
+        if code == 5:
+            return abs(voltage)
+        return b.derivative(f"input{n}", abs(voltage), 1.0, self.Tmeasure)
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        return Start({})
+
+
+def _cut_off(v: Scalar, lower: Scalar, upper: Scalar) -> Scalar:
+    """Return 1 between the ends and 0 outside. An end of zero is none."""
+    return jnp.where(lower == 0, 1, switch(v - lower)) * jnp.where(upper == 0, 1, switch(upper - v))
+
+
+class IEEEST(AbstractStabiliser):
+    r"""The IEEE stabiliser. $V_s$ is zero above `VCU` and below `VCL`, unless that one is zero.
+
+    $$V_s = \mathrm{clip}\left(K_S \frac{s T_5}{1 + s T_6}
+    \frac{(1 + s T_1)(1 + s T_3)}{(1 + s T_2)(1 + s T_4)}
+    \frac{1 + A_5 s + A_6 s^2}{(1 + A_1 s + A_2 s^2)(1 + A_3 s + A_4 s^2)} u\right).$$
+    """
+
+    code: int = flag(*_CODES)
+    A1: Scalar = non_negative()
+    A2: Scalar = non_negative()
+    A3: Scalar = non_negative()
+    A4: Scalar = non_negative()
+    A5: Scalar
+    A6: Scalar
+    T1: Scalar
+    T2: Scalar = non_negative()
+    T3: Scalar
+    T4: Scalar = non_negative()
+    T5: Scalar = non_negative()
+    T6: Scalar = non_negative()
+    KS: Scalar
+    LSMAX: Scalar = limit()
+    LSMIN: Scalar = limit()
+    VCU: Scalar
+    VCL: Scalar
+    remote: bool = flag(False, True, default=False)
+
+    record: ClassVar = "code bus A1 A2 A3 A4 A5 A6 T1 T2 T3 T4 T5 T6 KS LSMAX LSMIN VCU VCL"
+
+    def _filter(self, b: Blocks, u: Scalar) -> Scalar:
+        """The numerator goes with the denominator of the highest order; two of first order join."""
+
+        def pick(first: Scalar, second: Scalar, joined: Scalar) -> Scalar:
+            return jnp.where(self.A2 > 0, first, jnp.where(self.A4 > 0, second, joined))
+
+        a1, a2, a3, a4 = self.A1, self.A2, self.A3, self.A4
+        u = b.second_order("filter1", u, (0.0, 0.0), (pick(a3, a1, 0), pick(a4, a2, 0)))
+        bottom = pick(a1, a3, a1 + a3), pick(a2, a4, a1 * a3 + a2 + a4)
+        return b.second_order("filter2", u, (self.A5, self.A6), bottom)
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        y = b.lead_lag("lead1", self._filter(b, self._input(b, s)), self.T1, self.T2)
+        y = b.lead_lag("lead2", y, self.T3, self.T4)
+        y = clip(self.KS * b.derivative("washout", y, self.T5, self.T6), self.LSMIN, self.LSMAX)
+        return {"stabiliser_voltage": y * _cut_off(abs(s.voltage), self.VCL, self.VCU)}
+
+
+class AbstractDualStabiliser(AbstractStabiliser):
+    code1: int = flag(0, *_CODES)
+    code2: int = flag(0, *_CODES)
+    remote1: bool = flag(False, True, default=False, kw_only=True)
+    remote2: bool = flag(False, True, default=False, kw_only=True)
+
+
+class ST2CUT(AbstractDualStabiliser):
+    r"""Two inputs, where code 0 is none. With $T_3 = 0$ the numerator $s T_3$ is 1.
+
+    $$V_s = \mathrm{clip}\left(\frac{(1 + s T_5)(1 + s T_7)(1 + s T_9)}
+    {(1 + s T_6)(1 + s T_8)(1 + s T_{10})} \frac{s T_3}{1 + s T_4}
+    \left(\frac{K_1 u_1}{1 + s T_1} + \frac{K_2 u_2}{1 + s T_2}\right)\right).$$
+
+    $V_s$ is zero once the voltage has moved from `v0`, its starting value, by more than `VCU` or
+    less than `VCL`, unless that one is zero.
+    """
+
+    K1: Scalar
+    K2: Scalar
+    T1: Scalar = non_negative()
+    T2: Scalar = non_negative()
+    T3: Scalar = non_negative()
+    T4: Scalar = non_negative()
+    T5: Scalar
+    T6: Scalar = non_negative()
+    T7: Scalar
+    T8: Scalar = non_negative()
+    T9: Scalar
+    T10: Scalar = non_negative()
+    LSMAX: Scalar = limit()
+    LSMIN: Scalar = limit()
+    VCU: Scalar
+    VCL: Scalar
+    v0: Scalar = set_point()
+
+    record: ClassVar = (
+        "code1 bus1 code2 bus2 K1 K2 T1 T2 T3 T4 T5 T6 T7 T8 T9 T10 LSMAX LSMIN VCU VCL"
+    )
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        return Start({}, {"v0": abs(s.voltage)})
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        y = b.lag("lag1", self.K1 * self._input(b, s, "1"), self.T1)
+        y = y + b.lag("lag2", self.K2 * self._input(b, s, "2"), self.T2)
+        washed = b.derivative("washout", y, self.T3, self.T4)
+        y = jnp.where(self.T3 == 0, b.state("washout"), washed)
+        y = b.lead_lag("lead2", b.lead_lag("lead1", y, self.T5, self.T6), self.T7, self.T8)
+        y = clip(b.lead_lag("lead3", y, self.T9, self.T10), self.LSMIN, self.LSMAX)
+        return {"stabiliser_voltage": y * _cut_off(abs(s.voltage) - self.v0, self.VCL, self.VCU)}
+
+
+class AbstractPSS2(AbstractDualStabiliser):
+    r"""With the washouts $W_i = s T_{wi} / (1 + s T_{wi})$, which a time of zero bypasses:
+
+    $$a = \frac{W_1 W_2}{1 + s T_6} u_1, \qquad b = \frac{K_{s2} W_3 W_4}{1 + s T_7} u_2,$$
+    $$y = K_{s1} \frac{(1 + s T_1)(1 + s T_3)}{(1 + s T_2)(1 + s T_4)}
+    \left(\left(\frac{1 + s T_8}{(1 + s T_9)^M}\right)^N (a + K_{s3} b) - b\right).$$
+    """
+
+    M: int = flag(*range(9))
+    N: int = flag(*range(5))
+    Tw1: Scalar = non_negative()
+    Tw2: Scalar = non_negative()
+    T6: Scalar = non_negative()
+    Tw3: Scalar = non_negative()
+    Tw4: Scalar = non_negative()
+    T7: Scalar = non_negative()
+    Ks2: Scalar
+    Ks3: Scalar
+    T8: Scalar = non_negative()
+    T9: Scalar = non_negative()
+    Ks1: Scalar
+    T1: Scalar
+    T2: Scalar = non_negative()
+    T3: Scalar
+    T4: Scalar = non_negative()
+    VSTMAX: Scalar = limit()
+    VSTMIN: Scalar = limit()
+
+    def _shaped(self, b: Blocks, u1: Scalar, u2: Scalar) -> Scalar:
+        u1 = b.washout("washout2", b.washout("washout1", u1, self.Tw1), self.Tw2)
+        u2 = b.washout("washout4", b.washout("washout3", u2, self.Tw3), self.Tw4)
+        second = self.Ks2 * b.lag("lag2", u2, self.T7)
+        y = b.lag("lag1", u1, self.T6) + self.Ks3 * second
+        for i in range(self.M * self.N):
+            y = b.lead_lag(f"ramp{i + 1}", y, 0.0 if i % self.M else self.T8, self.T9)
+        y = b.lead_lag("lead1", self.Ks1 * (y - second), self.T1, self.T2)
+        return b.lead_lag("lead2", y, self.T3, self.T4)
+
+
+_PSS2 = "code1 bus1 code2 bus2 M N Tw1 Tw2 T6 Tw3 Tw4 T7 Ks2 Ks3 T8 T9 Ks1 T1 T2 T3 T4"
+
+
+class PSS2A(AbstractPSS2):
+    """IEEE 421.5 type PSS2A: $V_s$ is the $y$ of `AbstractPSS2`, clipped."""
+
+    record: ClassVar = f"{_PSS2} VSTMAX VSTMIN"
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        y = self._shaped(b, self._input(b, s, "1"), self._input(b, s, "2"))
+        return {"stabiliser_voltage": clip(y, self.VSTMIN, self.VSTMAX)}
+
+
+class PSS2B(AbstractPSS2):
+    """`PSS2A` with clipped inputs, and $(1 + s T_{10}) / (1 + s T_{11})$ before its limit."""
+
+    T10: Scalar
+    T11: Scalar = non_negative()
+    VS1MAX: Scalar = limit()
+    VS1MIN: Scalar = limit()
+    VS2MAX: Scalar = limit()
+    VS2MIN: Scalar = limit()
+
+    record: ClassVar = f"{_PSS2} T10 T11 VS1MAX VS1MIN VS2MAX VS2MIN VSTMAX VSTMIN"
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        u1 = clip(self._input(b, s, "1"), self.VS1MIN, self.VS1MAX)
+        u2 = clip(self._input(b, s, "2"), self.VS2MIN, self.VS2MAX)
+        y = b.lead_lag("lead3", self._shaped(b, u1, u2), self.T10, self.T11)
+        return {"stabiliser_voltage": clip(y, self.VSTMIN, self.VSTMAX)}
+
+
+class STAB1(AbstractDiagram):
+    r"""A stabiliser on speed. `K_T`, `T1_T3` and `T2_T4` are ratios.
+
+    $$V_s = \mathrm{clip}\left(\frac{s K}{1 + s T} \frac{(1 + s T_1)(1 + s T_2)}
+    {(1 + s T_3)(1 + s T_4)} w, \pm H_{LIM}\right).$$
+    """
+
+    K_T: Scalar
+    T: Scalar = non_negative()
+    T1_T3: Scalar
+    T3: Scalar = non_negative()
+    T2_T4: Scalar
+    T4: Scalar = non_negative()
+    HLIM: Scalar = non_negative()
+
+    record: ClassVar = "K_T T T1_T3 T3 T2_T4 T4 HLIM"
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        return Start({})
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        y = b.derivative("washout", s.speed - 1, self.K_T * self.T, self.T)
+        y = b.lead_lag("lead1", y, self.T1_T3 * self.T3, self.T3)
+        y = b.lead_lag("lead2", y, self.T2_T4 * self.T4, self.T4)
+        return {"stabiliser_voltage": clip(y, -self.HLIM, self.HLIM)}

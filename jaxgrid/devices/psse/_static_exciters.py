@@ -1,0 +1,155 @@
+"""Exciters whose thyristors are fed from the terminal voltage, and two simplified ones."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+
+from .._blocks import Blocks
+from .._diagram import AbstractDiagram, flag
+from .._model import Named, Signals, Start, limit, non_negative, positive, set_point
+from .._nonlinear import clip, switch
+from .._phasor import Scalar
+from ._exciter import AbstractExciter, reference
+
+
+class AbstractSimpleExciter(AbstractDiagram):
+    r"""$$E = \frac{K}{1 + s T_E}[E_{MIN}, E_{MAX}] \frac{1 + s T_A}{1 + s T_B}
+    (V_{ref} - V + V_s).$$
+
+    Attributes:
+        TA_TB: The ratio $T_A / T_B$.
+    """
+
+    TA_TB: Scalar = non_negative()
+    TB: Scalar = non_negative()
+    K: Scalar = positive()
+    TE: Scalar = non_negative()
+    EMIN: Scalar = limit()
+    EMAX: Scalar = limit()
+    v_ref: Scalar = set_point()
+
+    def _regulated(self, b: Blocks, s: Signals) -> Scalar:
+        error = self.v_ref - abs(s.voltage) + s.stabiliser_voltage
+        lead = b.lead_lag("lead", error, self.TA_TB * self.TB, self.TB)
+        return b.lag("efd", self.K * lead, self.TE, ("EMIN", "EMAX"))
+
+
+class SEXS(AbstractSimpleExciter):
+    """The simplified exciter: the field voltage is the $E$ of `AbstractSimpleExciter`."""
+
+    record: ClassVar = "TA_TB TB K TE EMIN EMAX"
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        return Start({}, reference(s, s.field_voltage / self.K))
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        return {"field_voltage": self._regulated(b, s)}
+
+
+class SCRX(AbstractSimpleExciter):
+    """`SEXS` on a bridge that is fed from the terminal, or from a constant source.
+
+    Attributes:
+        CSWITCH: 0 multiplies the output by the terminal voltage, and 1 does not.
+        rc_rfd: If positive, a negative field current meets the field voltage `-rc_rfd * Ifd`.
+    """
+
+    CSWITCH: int = flag(0, 1)
+    rc_rfd: Scalar = non_negative()
+
+    record: ClassVar = "TA_TB TB K TE EMIN EMAX CSWITCH rc_rfd"
+
+    def _supply(self, s: Signals) -> Scalar:
+        return 1.0 if self.CSWITCH else abs(s.voltage)
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        return Start({}, reference(s, s.field_voltage / (self.K * self._supply(s))))
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        conducting = jnp.where(self.rc_rfd > 0, switch(s.field_current), 1)
+        bridge, crowbar = self._regulated(b, s) * self._supply(s), -self.rc_rfd * s.field_current
+        return {"field_voltage": conducting * bridge + (1 - conducting) * crowbar}
+
+
+class AbstractST1Exciter(AbstractExciter):
+    r"""Its regulator starts from
+    $u = \frac{1 + s T_C}{1 + s T_B} \mathrm{clip}(e - \frac{s K_F}{1 + s T_F} y, V_{IMIN},
+    V_{IMAX})$, and its field voltage is $y$ below the ceiling $V V_{RMAX} - K_C I_{fd}$.
+    """
+
+    VIMAX: Scalar = limit()
+    VIMIN: Scalar = limit()
+    TC: Scalar = non_negative()
+    TB: Scalar = non_negative()
+    KA: Scalar = positive()
+    TA: Scalar = non_negative()
+    VRMAX: Scalar = limit()
+    VRMIN: Scalar = limit()
+    KC: Scalar = non_negative()
+    KF: Scalar = non_negative()
+    TF: Scalar = non_negative()
+
+    def _order(self, b: Blocks, error: Scalar, y: Scalar) -> Scalar:
+        error = error - b.derivative("feedback", y, self.KF, self.TF)
+        return b.lead_lag("lead", b.limit("VI", error, ("VIMIN", "VIMAX")), self.TC, self.TB)
+
+
+class EXST1(AbstractST1Exciter):
+    """The IEEE type ST1 exciter of 1981: $y = K_A u / (1 + s T_A)$, which may wind up.
+
+    The floor of the field voltage is $V V_{RMIN} - K_C I_{fd}$.
+    """
+
+    record: ClassVar = "TR VIMAX VIMIN TC TB KA TA VRMAX VRMIN KC KF TF"
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        return Start({"vr": s.field_voltage}, reference(s, s.field_voltage / self.KA))
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        vr, drop = b.state("vr"), self.KC * s.field_current
+        b.drive("vr", self.KA * self._order(b, self._error(b, s), vr) - vr, self.TA)
+        limited = b.limit("VR", vr + drop, ("VRMIN", "VRMAX"), abs(s.voltage))
+        return {"field_voltage": limited - drop}
+
+
+class ESST1A(AbstractST1Exciter):
+    r"""IEEE 421.5 type ST1A. The floor of the field voltage is $V V_{RMIN}$.
+
+    $$y = \frac{K_A}{1 + s T_A}[V_{AMIN}, V_{AMAX}] \frac{1 + s T_{C1}}{1 + s T_{B1}} u
+    - \max(0, K_{LR} (I_{fd} - I_{LR})).$$
+
+    Attributes:
+        UEL: Where an under-excitation limiter would enter. It has no effect.
+        VOS: 1 adds the stabiliser's output to the error, and 2 to $y$.
+    """
+
+    UEL: int = flag(0, 1, 2, 3)
+    VOS: int = flag(1, 2)
+    TC1: Scalar = non_negative()
+    TB1: Scalar = non_negative()
+    VAMAX: Scalar = limit()
+    VAMIN: Scalar = limit()
+    KLR: Scalar = non_negative()
+    ILR: Scalar
+
+    record: ClassVar = (
+        "UEL VOS TR VIMAX VIMIN TC TB TC1 TB1 KA TA VAMAX VAMIN VRMAX VRMIN KC KF TF KLR ILR"
+    )
+
+    def _added(self, s: Signals) -> Scalar:
+        """Return $y - V_A$."""
+        overload = self.KLR * clip(s.field_current - self.ILR, 0, None)
+        return s.stabiliser_voltage - overload if self.VOS == 2 else -overload
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        va = s.field_voltage - self._added(s)
+        unheard = s.stabiliser_voltage if self.VOS == 2 else 0
+        return Start({"va": va}, reference(s, va / self.KA + unheard))
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        va, v, drop = b.state("va", ("VAMIN", "VAMAX")), abs(s.voltage), self.KC * s.field_current
+        y = va + self._added(s)
+        order = self._order(b, self._error(b, s, stabilised=self.VOS == 1), y)
+        b.drive("va", self.KA * b.lead_lag("lead1", order, self.TC1, self.TB1) - va, self.TA)
+        floored = b.limit("VR", y, ("VRMIN", None), v)
+        return {"field_voltage": b.limit("VR", floored + drop, (None, "VRMAX"), v) - drop}
