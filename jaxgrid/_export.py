@@ -1,7 +1,8 @@
-"""A solution as a table, a CSV file or a figure. pandas and Matplotlib load on first use."""
+"""A solution as a table, a CSV file, a figure or a summary. pandas and Matplotlib load on use."""
 
 import os
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +40,35 @@ def dataframe(sol: "Solution", outputs: Patterns) -> "pd.DataFrame":
         scenario = pd.Index(np.arange(len(ts)).repeat(ts.shape[1]), name="scenario")
         index = pd.MultiIndex.from_arrays([scenario, index])
     return pd.DataFrame(values.mT.reshape(-1, len(names)), index, pd.Index(names))
+
+
+def _extremes(sol: "Solution", names: Sequence[str], scale: float, unit: str) -> str:
+    values, ts = scale * np.asarray(sol[names]), np.asarray(sol.ts)
+    places = (np.unravel_index(i, values.shape) for i in (values.argmin(), values.argmax()))
+    low, high = (
+        f"{values[row, k]:.3f} {unit} ({names[row].partition('.')[0]} at {ts[k]:g} s)"
+        for row, k in places
+    )
+    return f"{low} to {high}; at the end {values[:, -1].min():.3f} to {values[:, -1].max():.3f}"
+
+
+def summary(sol: "Solution") -> str:
+    lines = [repr(sol)]
+    if not is_known(sol) or sol.ok.ndim or not sol.ok:
+        return lines[0]
+    if due := sorted({t for t in np.asarray(sol.event_times).tolist() if t <= sol.ts[-1]}):
+        times = ", ".join(f"{t:g}" for t in due[:_MOST_LABELS])
+        lines.append(f"events at: {times}{', ...' * (len(due) > _MOST_LABELS)} s")
+    online = dict(zip(sol.machines, np.asarray(sol.online), strict=True))
+    if tripped := [name.partition(".")[0] for name in online if not online[name]]:
+        lines.append(f"machines tripped: {', '.join(tripped)}")
+    if speeds := [name for name in online if online[name] and name in sol]:
+        lines.append(f"frequency: {_extremes(sol, speeds, sol.frequency, 'Hz')}")
+    if buses := [n for n in sol.names if n.startswith("bus_") and n.endswith(".voltage_magnitude")]:
+        lines.append(f"voltage: {_extremes(sol, buses, 1, 'pu')}")
+    if sol.stats:
+        lines.append("solver: " + ", ".join(f"{int(n)} {what}" for what, n in sol.stats.items()))
+    return "\n".join(lines)
 
 
 def write_csv(table: "pd.DataFrame", path: str | os.PathLike[str]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ._errors import is_known
-from ._export import dataframe, figure, write_csv
+from ._export import dataframe, figure, summary, write_csv
 from ._names import Patterns, is_pattern, select
 
 if TYPE_CHECKING:
@@ -153,6 +153,10 @@ class Solution(eqx.Module):
     def plot(self, outputs: Patterns | None = None) -> "Figure":
         """Return a figure with a panel for each quantity: by default, frequencies and voltages."""
         return figure(self, outputs)
+
+    def summary(self) -> str:
+        """Return a few lines on the run, and where its frequencies and voltages went furthest."""
+        return summary(self)
 
     def __repr__(self) -> str:
         names = self.names

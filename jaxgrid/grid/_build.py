@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ._case import Case
 
 _LISTED = 10
+_HINT = " If the case was solved with reactive limits, pass `reactive_limits=True`."
 
 
 def _branch_model(branch: Branch, dynamic_lines: bool) -> StaticBranch | DynamicLine:
@@ -131,9 +132,13 @@ def build_system(case: "Case", options: Options) -> System:
         values[slot.place] = numbers[path]
     with jax.ensure_compile_time_eval():
         system = System(jnp.asarray(values), layout)
+    limited = any(np.isfinite([g.q_min, g.q_max]).any() for g in grid.generators)
+    hint = _HINT * (limited and not options.reactive_limits)
+    diagnosis = steady_state(layout, system._values)[1]
+    if is_known(diagnosis) and diagnosis.limits.passed.any() and diagnosis.power_flow.converged:
+        if not diagnosis.ok:
+            raise ValueError(f"{diagnosis.explain(layout)}{hint}")
+        passed = diagnosis.limits.describe(layout)
+        warnings.warn(f"{passed} Such limits are widened.{hint}", stacklevel=3)
     start(system)
-    if options.limits == "widen":
-        limits = steady_state(layout, system._values)[1].limits
-        if is_known(limits) and limits.passed.any():
-            warnings.warn(f"{limits.describe(layout)} Such limits are widened.", stacklevel=3)
     return system

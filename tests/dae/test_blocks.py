@@ -3,11 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import scipy.linalg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxgrid.dae import BlockStructure, Element
+from jaxgrid.dae._border import SparseBorder
 
 
 @settings(max_examples=5)
@@ -40,3 +42,27 @@ def test_solves_and_transposed_solves_match_the_dense_matrix(sizes):
     dense = np.diag(diagonal) - rows[:, None] * np.asarray(jacobian) * columns
     np.testing.assert_allclose(dense @ x, rhs, atol=1e-10)
     np.testing.assert_allclose(dense.T @ x_transposed, rhs, atol=1e-10)
+
+
+@pytest.mark.parametrize(("nodes", "others"), [(150, 0), (200, 3)])
+def test_sparse_factors_match_the_dense_matrix(nodes, others):
+    """A ring with chords. The other unknowns touch everything, as the frame's speed does."""
+    rng, size = np.random.default_rng(nodes), 2 * nodes + others
+    pairs, extra = rng.permutation(2 * nodes).reshape(nodes, 2), np.arange(2 * nodes, size)
+    ends = [*((i, i - 1) for i in range(nodes)), *rng.integers(nodes, size=(nodes // 2, 2))]
+    cliques = [np.concatenate([pairs[i], pairs[j], extra]) for i, j in ends]
+    dense = np.diag(np.where(np.arange(size) < 2 * nodes, 0, 50.0))
+    dense[pairs, pairs[:, ::-1]] = [9, -9]  # As in a network, the pivots are off the diagonal.
+    for clique in cliques:
+        dense[np.ix_(clique, clique)] += rng.normal(size=(len(clique),) * 2)
+    border, (rows, columns) = SparseBorder(size, pairs, cliques), np.nonzero(dense)
+    assert border.n_pivots > nodes / 2
+
+    @jax.jit
+    def both(values, rhs):
+        factors = border.factor(border.zeros().at[border.places(rows, columns)].add(values))
+        return factors.solve(rhs), factors.transpose().solve(rhs)
+
+    rhs = rng.normal(size=size)
+    x, x_transposed = both(dense[rows, columns], rhs)
+    np.testing.assert_allclose([dense @ x, dense.T @ x_transposed], [rhs, rhs], atol=1e-9)

@@ -3,17 +3,15 @@
 import operator
 from dataclasses import fields, replace
 
-import equinox as eqx
 import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jax.flatten_util import ravel_pytree
 
 from jaxgrid import devices as d
 from jaxgrid.cases._frequency_units import GRID_FOLLOWING, GRID_FORMING, machine
-from jaxgrid.devices._controls import saturation
+from jaxgrid.devices._nonlinear import saturation
 
 BASE_SPEED = 120 * np.pi
 ROUND, STATOR_FLUX = machine(0, 14), machine(0, 18)
@@ -46,11 +44,6 @@ UNITS = {
 }
 
 
-def started(model, signals):
-    start = model.initialize(d.Signals(**signals, base_speed=BASE_SPEED))
-    return replace(model, **start.set_points), start
-
-
 @pytest.mark.parametrize("name", UNITS)
 @given(
     magnitude=st.floats(0.9, 1.1),
@@ -58,14 +51,16 @@ def started(model, signals):
     power=st.tuples(st.floats(0.4, 1.0), st.floats(-0.2, 0.5)),
     speed=st.floats(0.99, 1.01),
 )
-def test_a_unit_rests_at_any_voltage_power_and_frequency(name, magnitude, angle, power, speed):
+def test_a_unit_rests_at_any_voltage_power_and_frequency(
+    started, name, magnitude, angle, power, speed
+):
     unit, voltage = UNITS[name], d.Phasor.unit(angle) * magnitude
     current = (d.Phasor(*power) / voltage).conj()
     terminal, parts = {"voltage": voltage, "frame_speed": speed}, {}
     signals = terminal | {"injection": current}
     for slot in unit.start_order:
-        if getattr(unit, slot) is not None:
-            model, start = started(getattr(unit, slot), signals)
+        if part := getattr(unit, slot) or unit.stand_in(slot):
+            model, start = started(part, signals)
             parts[slot] = model, start.state
             signals |= start.signals
 
@@ -75,20 +70,6 @@ def test_a_unit_rests_at_any_voltage_power_and_frequency(name, magnitude, angle,
     rates = [model.dynamics(x, d.Signals(**signals)) for model, x in parts.values()]
     assert abs(signals["injection"] - current) < 1e-12
     np.testing.assert_allclose(np.array(jax.tree.leaves(rates)), 0, atol=1e-10)
-
-
-def transfer_function(model, signals, drive, output, s):
-    """Return the linearised response of `output` to the signals that `drive(change)` gives."""
-    model, start = started(model, signals)
-    x0, unravel = ravel_pytree(jax.tree.map(lambda x: 1.0 * x, start.state))
-
-    def equations(x, u):
-        x, seen = unravel(x), d.Signals(**signals | drive(u))
-        return ravel_pytree(model.dynamics(x, seen))[0], model.outputs(x, seen)[output]
-
-    (A, B), (C, D) = eqx.filter_jit(jax.jacfwd(equations, (0, 1)))(x0, 0.0)
-    mass = np.diag([model.mass().get(name, 1.0) for name in start.state._fields])
-    return np.array([C @ np.linalg.solve(z * mass - A, B) + D for z in s])
 
 
 S = 1j * np.logspace(-2, 3, 11)
@@ -105,7 +86,7 @@ S = 1j * np.logspace(-2, 3, 11)
         (d.GovernorTypeII(R=0.05, T1=1, T2=2), -20 * (1 + S) / (1 + 2 * S)),
     ],
 )
-def test_governor_transfer_functions(governor, expected):
+def test_governor_transfer_functions(transfer_function, governor, expected):
     signals = {"speed": 1.0, "mechanical_torque": 0.8}
     found = transfer_function(governor, signals, lambda u: {"speed": 1 + u}, "mechanical_torque", S)
     np.testing.assert_allclose(found, expected, rtol=1e-9)
@@ -131,17 +112,16 @@ FORWARD = 20 / ((1 + 0.02 * S) * (0.5 + CEILING + 0.7 * S))
         (d.IntegratorExciter(Kv=3), -3 / S),
     ],
 )
-def test_exciter_transfer_functions(exciter, expected):
+def test_exciter_transfer_functions(transfer_function, exciter, expected):
     def drive(u):
         return {"voltage": d.Phasor(1 + u, 0.0)}
 
-    found = transfer_function(
-        exciter, drive(0.0) | {"field_voltage": 2.0}, drive, "field_voltage", S
-    )
+    signals = drive(0.0) | {"field_voltage": 2.0, "stabiliser_voltage": 0.0}
+    found = transfer_function(exciter, signals, drive, "field_voltage", S)
     np.testing.assert_allclose(found, expected, rtol=1e-9)
 
 
-def test_governor_type_two_clips_its_torque():
+def test_governor_type_two_clips_its_torque(started):
     governor = d.GovernorTypeII(R=0.05, T1=2, T2=2, p_min=0.7, p_max=0.9)
     governor, start = started(governor, {"speed": 1.0, "mechanical_torque": 0.8})
     torques = [governor.outputs(start.state, d.Signals(speed=w)) for w in (0.9, 0.999, 1.1)]

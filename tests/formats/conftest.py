@@ -1,3 +1,7 @@
+import re
+import warnings
+
+import numpy as np
 import pytest
 
 import jaxgrid as jg
@@ -61,3 +65,25 @@ def read_grid(tmp_path_factory):
         return jg.read(folder / name)
 
     return read
+
+
+@pytest.fixture(scope="session")
+def refusals():
+    def count(text, read):
+        """Damage a text 600 times. Each ends in a case, or in an error with its line."""
+        tokens, rng = re.findall(r"[\w.]+|.", text, re.DOTALL), np.random.default_rng(0)
+        junk = ["", "0", "-1", "2", "3", "4", "1e999", "1e-300", "1e29", "nan", "Q", "ü"]
+        junk, refused = [*junk, *"'/,;[]\n\0"], 0
+        for _ in range(600):
+            damaged = list(tokens)
+            for i in rng.integers(len(tokens), size=rng.integers(1, 4)):
+                damaged[i] = junk[rng.integers(len(junk))]
+            try:
+                with warnings.catch_warnings(action="ignore", category=UserWarning):
+                    assert read("".join(damaged)).buses
+            except ValueError as error:
+                assert re.search(r"case\.\w+, line \d+: ", str(error))
+                refused += 1
+        return refused
+
+    return count

@@ -1,7 +1,5 @@
-"""MATPOWER files, and random damage to every kind of grid file."""
+"""MATPOWER files, and random damage to every kind of network file."""
 
-import re
-import warnings
 
 import numpy as np
 import pytest
@@ -68,20 +66,10 @@ def test_an_hvdc_line_is_named(read_grid):
 
 
 @pytest.mark.parametrize("revision", [None, 30, 33, 35])
-def test_any_damage_ends_in_a_case_or_an_error_with_its_line(read_grid, raw_text, revision):
+def test_any_damage_ends_in_a_case_or_an_error_with_its_line(
+    read_grid, raw_text, refusals, revision
+):
     three = "2,3,4,'W',2,3,2,1e4,0.01\n1e4,0.3,100,0,0.25,50,0,0.8,200\n230,220\n230\n21"
     text = TEXT if revision is None else raw_text(revision, transformer=[three])
-    tokens, rng = re.findall(r"[\w.]+|.", text, re.DOTALL), np.random.default_rng(0)
-    junk = ["", "0", "-1", "2", "3", "4", "1e999", "1e-300", "1e29", "nan", "Q", "ü", *"'/,;[]\n\0"]
-    refused = 0
-    for _ in range(600):
-        damaged = list(tokens)
-        for i in rng.integers(len(tokens), size=rng.integers(1, 4)):
-            damaged[i] = junk[rng.integers(len(junk))]
-        try:
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                assert read_grid("".join(damaged), "case.raw" if revision else "case.m").buses
-        except ValueError as error:
-            assert re.search(r"case\.\w+, line \d+: ", str(error))
-            refused += 1
-    assert 100 < refused < 590
+    name = "case.raw" if revision else "case.m"
+    assert 100 < refusals(text, lambda damaged: read_grid(damaged, name)) < 590

@@ -66,7 +66,7 @@ def test_a_power_flow_that_cannot_converge(case):
         ("branches", jg.Line(1, 4, x=0), r"'branch_1_4_1' has no impedance"),
         ("generators", jg.Generator(4, rating=0), r"gen_4_1.rating is 0"),
         ("generators", jg.Generator(4), r"no dynamic model: \['gen_4_1'\]"),
-        ("generators", jg.Generator(4, d.FixedField()), r"'gen_4_1' reads .*'field_voltage'"),
+        ("generators", jg.Generator(4, d.IntegratorExciter(1)), r"'gen_4_1' reads .*'field_volt"),
     ],
 )
 def test_bad_records_are_named(case, field, record, message):

@@ -73,7 +73,9 @@ class REPCA1(AbstractDiagram):
 
     def __post_init__(self) -> None:
         # The set-point that is not in use does not exist, so that a step in it is refused.
-        self.q_ref, self.v_ref = (None, 0.0) if self.RefFlag else (0.0, None)
+        used = self.v_ref if self.RefFlag else self.q_ref
+        used = 0.0 if used is None else used
+        self.q_ref, self.v_ref = (None, used) if self.RefFlag else (used, None)
 
     @property
     def rotating(self) -> tuple[str, ...]:  # pyright: ignore[reportIncompatibleVariableOverride]

@@ -1,0 +1,285 @@
+"""The models that have no PSS/E trace, against the closed forms of the standards' diagrams.
+
+Each is made from its values in the order of its record, so that order is under test too.
+"""
+
+from dataclasses import fields
+
+import numpy as np
+import pytest
+
+from jaxgrid import devices as d
+
+S = 1j * np.logspace(-2, 3, 11)
+V, CURRENT, EFD = 1.02 * np.exp(0.3j), 0.8 - 0.1j, 2.4
+POWER = V * np.conj(CURRENT)
+TERMINAL = {
+    "voltage": d.Phasor(V.real, V.imag),
+    "injection": d.Phasor(CURRENT.real, CURRENT.imag),
+    "field_voltage": EFD,
+    "field_current": EFD,
+    "stabiliser_voltage": 0.0,
+    "mechanical_power": POWER.real,
+    "speed": 1.0,
+    "frame_speed": 1.0,
+    "rating": 200.0,
+}
+DRIVES = {
+    "V": lambda u: {"voltage": TERMINAL["voltage"] * (1 + u / abs(V))},
+    "angle": lambda u: {"voltage": TERMINAL["voltage"] * d.Phasor.unit(u)},
+    "P": lambda u: {"injection": TERMINAL["injection"] + TERMINAL["voltage"] * (u / abs(V) ** 2)},
+    "Vs": lambda u: {"stabiliser_voltage": u},
+    "w": lambda u: {"speed": 1 + u},
+}
+
+
+def made(record):
+    name, *values = record.split()
+    kind = getattr(d.psse, name)
+    given = dict(zip(kind.record.split(), map(float, values), strict=True))
+    chosen = [f for f in fields(kind) if f.name in given]
+    return kind(
+        **{f.name: (int if f.metadata.get("static") else float)(given[f.name]) for f in chosen}
+    )
+
+
+def lag(T):
+    return 1 / (1 + S * T)
+
+
+def lead(top, bottom):
+    return (1 + S * top) / (1 + S * bottom)
+
+
+def closed(forward, back):
+    return forward / (1 + forward * back)
+
+
+CURVE = "2.3 0.1 3.1 0.33"
+
+
+def curve(x):
+    """Return $x S(x)$ and its slope."""
+    r = np.sqrt(2.3 * 0.1 / (3.1 * 0.33))
+    a = (2.3 - r * 3.1) / (1 - r)
+    b = 3.1 * 0.33 / (3.1 - a) ** 2
+    return b * (x - a) ** 2, 2 * b * (x - a)
+
+
+def supply(kp, ki, xl=0.0, kc=0.1):
+    return abs(kp * V + 1j * (ki + kp * xl) * CURRENT) - kc * EFD / np.sqrt(3)
+
+
+def dc(compensation=1.0, ke=0.9):
+    forward = 60 * lag(0.05) * compensation / (ke + curve(EFD)[1] + 0.5 * S)
+    return -lag(0.02) * closed(forward, 0.04 * S * lag(0.8))
+
+
+DC = f"0.02 60 0.05 0.4 0.2 7 -7 0.9 0.5 0.04 0.8 0 {CURVE}"
+FIELD = 1.1 + curve(EFD + 0.1 * EFD / np.sqrt(3))[1]  # The slope of an alternator's VFE.
+AC2 = 200 * lag(0.03) * lead(0.3, 0.5)
+KP = 4.5 * np.exp(1j * np.radians(10))
+COMPOUND = supply(KP, 0.5, 0.08)
+PIC = closed(3 * (0.8 + 1 / S) * lead(0.2, 0.3) * lag(0.05), 0.02 * S * lag(0.7) * lag(0.1))
+EXCITERS = [
+    (f"IEEET1 0.02 60 0.05 7 -7 0.9 0.5 0.04 0.8 0 {CURVE}", "V", dc()),
+    (
+        f"IEEET1 0.02 60 0.05 7 -7 0 0.5 0.04 0.8 0 {CURVE}",
+        "V",
+        dc(ke=(0.7 - curve(EFD)[0]) / EFD),
+    ),
+    *(
+        (f"{name} {DC}", "V", dc(lead(0.2, 0.4)))
+        for name in ("IEEEX1", "EXDC2", "ESDC1A", "ESDC2A")
+    ),
+    ("ESDC1A 0 60 0 0 0.2 7 -7 0.9 0 0 0 0 0 0 0 0", "V", -60 / 0.9 + 0 * S),
+    (
+        f"EXAC2 0.02 0.5 0.3 200 0.03 9 -9 10 12 -10 0.6 4 0.8 0.04 0.9 0.1 0.35 1.1 9 {CURVE}",
+        "V",
+        -lag(0.02) * 10 * AC2 / (0.6 * S + FIELD * (1 + 10 * (0.8 + AC2 * 0.04 * S * lag(0.9)))),
+    ),
+    (
+        f"ESAC6A 0.02 300 0.1 0.2 9 3 75 -75 44 -36 0.7 3 5 75 0.08 0.03 0.1 0.35 1.1 {CURVE}",
+        "V",
+        (-lag(0.02) * 300 * lead(0.2, 0.1) * lead(3, 9))
+        / (0.7 * S + FIELD * (1 + 5 * lead(0.03, 0.08))),
+    ),
+    (
+        "ESST3A 0.02 0.2 -0.2 8 1 5 100 0.03 9 -9 0.9 4.5 0.5 8 0.1 0.08 6 10 0.4 1 0",
+        "Vs",
+        100 * lag(0.03) * lead(1, 5) * closed(8 * lag(0.4) * COMPOUND, 0.9),
+    ),
+    *(
+        (
+            f"ESST4B 0.02 10 7 4 -3 0.03 0.3 {kim} 1 -1 {kg} 4.5 0.5 8 0.1 0.08 10",
+            "Vs",
+            (10 + 7 / S) * lag(0.03) * closed((0.3 + kim / S) * COMPOUND, kg),
+        )
+        for kim, kg in ((2, 0.9), (0, 0), (0, 0.5))
+    ),
+    (
+        f"EXPIC1 0.02 3 0.8 2 -2 0.3 0.2 0.05 2 -2 0.02 0.7 0.1 9 0 0.9 0.4 {CURVE} 5 0.6 0.1",
+        "Vs",
+        PIC * supply(5, 0.6) / (0.9 + curve(EFD)[1] + 0.4 * S),
+    ),
+    ("EXPIC1 0.02 3 0.8 5 -5 0.3 0.2 0.05 5 -5 0.02 0.7 0.1 9 0 1 0 0 0 0 0 0 0 0", "Vs", PIC),
+    ("SCRX 0.1 10 100 0.05 -4 5 1 10", "V", -100 * lead(1, 10) * lag(0.05)),
+    ("SCRX 0.1 10 100 0.05 -4 5 0 0", "V", EFD / abs(V) - 102 * lead(1, 10) * lag(0.05)),
+]
+
+
+def ggov1(select, flag, base):
+    control = (10 + 0.5 * S * lag(0.9)) * (1 + 0.2 / S)
+    fed_back = {-1: lag(0.4), -2: 1}.get(select, 0)
+    valve = -closed(control, 0.04 * fed_back) * lag(0.4)
+    fuel = valve + flag * (POWER.real / base / 1.5 + 0.2)
+    return (
+        f"GGOV1 {select} {flag} 0.04 1.2 0.05 -0.05 10 2 0.5 0.9 1 0.15 0.4 1.5 0.2 0.3 0.1 0 3 2 "
+        f"0.67 1.1 0.25 0.1 -0.1 0 0.01 10 0.1 {200 * base * (base != 1)} 0 4 5 99 -99",
+        "w",
+        base * (1.5 * lead(0.1, 0.3) * fuel - 0.25),
+    )
+
+
+STAGES = lag(0.25) * (0.3 + lag(5) * (0.35 + lag(0.4) * (0.25 + lag(0.2) * 0.15)))
+GOVERNORS = [
+    *(ggov1(*choice) for choice in ((1, 1, 1), (-1, 0, 0.9), (-2, 0, 1), (0, 1, 1.2))),
+    (
+        ggov1(1, 0, 1)[0],
+        "P",
+        -0.04
+        * lag(1.2)
+        * (10 + 0.5 * S * lag(0.9))
+        * (1 + 0.2 / S)
+        * lag(0.4)
+        * 1.5
+        * lead(0.1, 0.3),
+    ),
+    (
+        "IEEEG1 0 0 25 0.2 0.1 0.15 0.1 -0.15 1 0.3 0.25 0.3 0 5 0.35 0 0.4 0.25 0 0.2 0.15 0",
+        "w",
+        -25 * lead(0.1, 0.2) * lag(0.15) * STAGES,
+    ),
+]
+
+ST2 = "15 -0.3 0.03 0.1 {} 4 0.2 0.05 0.3 0.1 0.15 0.08 0.05 -0.04 0.1 -0.1"
+SHAPE = lag(4) * lead(0.2, 0.05) * lead(0.3, 0.1) * lead(0.15, 0.08)
+
+
+def ieeest(code, drive, gain, a=(0.1, 0.002, 0.05, 0.001, 0.03, 0.004)):
+    top, first, second = (1 + p * S + q * S**2 for p, q in (a[4:], a[:2], a[2:4]))
+    return (
+        f"IEEEST {code} 0 {' '.join(map(str, a))} 0.2 0.05 0.3 0.1 5 4 7 0.1 -0.1 1.2 0.8",
+        drive,
+        gain * top / (first * second) * lead(0.2, 0.05) * lead(0.3, 0.1) * 35 * S * lag(4),
+    )
+
+
+STABILISERS = [
+    (f"ST2CUT 1 0 3 0 {ST2.format(5)}", "w", 15 * lag(0.03) * 5 * S * SHAPE),
+    (f"ST2CUT 1 0 3 0 {ST2.format(5)}", "P", -0.3 * lag(0.1) * 5 * S * SHAPE),
+    (f"ST2CUT 1 0 0 0 {ST2.format(0)}", "w", 15 * lag(0.03) * SHAPE),
+    ieeest(2, "angle", S * lag(0.04) / (120 * np.pi)),
+    ieeest(3, "P", 1, (0, 0, 0.05, 0.001, 0.03, 0.004)),
+    ieeest(4, "P", -1, (0.1, 0, 0.05, 0, 0.03, 0.004)),
+    ieeest(5, "V", 1, (0, 0, 0, 0, 0, 0)),
+    ieeest(6, "V", S * lag(0.04), (0.1, 0, 0, 0, 0.03, 0)),
+]
+
+REECB1 = "0.9 1.1 0.02 0 0 2 1 -1 0 0.05 1 -1 1.2 0.8 0.3 0.5 4 9 0.03 9 -9 2 0 1.5 0.04"
+REPCA1 = "0.02 3 4 0.1 0.2 0.7 0 0 0 1 -1 0 0 1 -1 0.5 2 0.25 0 0 1 -1 2 0 0.1 20 20"
+CONVERTERS = [
+    (f"REECB1 0 0 0 0 0 {REECB1}", "V", "iq_command", -lag(0.02) * (2 + 0.3 / 1.02 * lag(0.03))),
+    (f"REECB1 0 0 0 1 1 {REECB1}", "V", "iq_command", -lag(0.02) * (2 + 4 + 9 / S)),
+    (f"REECB1 0 1 0 0 0 {REECB1}", "P", "iq_command", 0.3 / POWER.real * lag(0.05) * lag(0.03)),
+    (f"REPCA1 0 0 0 0 1 1 1 {REPCA1}", "V", "q_order", -lag(0.02) * (3 + 4 / S) * lead(0.1, 0.2)),
+    (f"REPCA1 0 0 0 0 0 0 1 {REPCA1}", "P", "p_order", -lag(0.25) * (0.5 + 2 / S) * lag(0.1)),
+]
+ORDERS = {"ip_command": 0.7, "iq_command": 0.3, "p_order": 0.7, "q_order": 0.3}
+CASES = [
+    (record, drive, output, expected)
+    for output, rows in (
+        ("field_voltage", EXCITERS),
+        ("mechanical_power", GOVERNORS),
+        ("stabiliser_voltage", STABILISERS),
+    )
+    for record, drive, expected in rows
+] + CONVERTERS
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0].split()[0]} from {case[1]}")
+def test_transfer_function(transfer_function, case):
+    record, drive, output, expected = case
+    found = transfer_function(made(record), TERMINAL | ORDERS, DRIVES[drive], output, S)
+    np.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+def test_plant_droop(transfer_function):
+    def turned(u):
+        return DRIVES["angle"](u) | {"injection": TERMINAL["injection"] * d.Phasor.unit(u)}
+
+    plant = made(f"REPCA1 0 0 0 0 0 0 1 {REPCA1}")
+    found = transfer_function(plant, TERMINAL | ORDERS, turned, "p_order", S)
+    expected = -20 * S * lag(0.04) / (120 * np.pi) * (0.5 + 2 / S) * lag(0.1)
+    np.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+@pytest.fixture
+def moved(started):
+    """Return a started model's outputs and rates, with some states and signals replaced."""
+
+    def evaluate(record, states=None, **signals):
+        model, start = started(made(record), TERMINAL | ORDERS)
+        x = start.state._replace(**states or {})
+        s = d.Signals(**TERMINAL | ORDERS | dict(start.signals) | signals)
+        return {**model.dynamics(x, s)._asdict(), **model.outputs(x, s)}
+
+    return evaluate
+
+
+def test_the_field_limiter_of_exac2_takes_over(moved):
+    record = "EXAC2 0 0 0 200 0.03 9 -9 2 12 -10 0.6 4 0.8 0 0 0 0 1 4 0 0 0 0"
+    assert moved(record, {"ve": 3.9, "va": 9.0})["ve"] == pytest.approx(2 * 4 * 0.1 - 3.9)
+
+
+def test_a_crowbar_meets_negative_field_current(moved):
+    found = [moved(f"SCRX 0.1 10 100 0.05 -4 5 1 {r}", field_current=-0.2) for r in (10, 0)]
+    assert [x["field_voltage"] for x in found] == pytest.approx([2, EFD])
+
+
+def test_a_dc_exciter_computes_its_ceiling():
+    for ke, ceiling in ((-0.05, 0.33 * 3.1), (1, 1.33 * 3.1)):
+        exciter = made(f"IEEET1 0 60 0.05 0 0 {ke} 0.5 0.04 0.8 0 {CURVE}")
+        assert pytest.approx((ceiling, -ceiling)) == (exciter.VRMAX, exciter.VRMIN)
+
+
+def test_ggov1_s_load_and_acceleration_limiters_take_over(moved):
+    record, valve = ggov1(1, 0, 1)[0], POWER.real / 1.5 + 0.2
+    hot = moved(record, {"exhaust": 1.1 / 1.5 + 0.2 + 0.01})
+    assert hot["last_order"] == pytest.approx(-2 * 0.01)
+    racing = moved(record, {"acceleration": -0.003, "valve": valve})
+    assert racing["last_order"] / 0.005 == pytest.approx(10 * (0.01 - 0.03))
+
+
+@pytest.mark.parametrize(("v", "output"), [(1.02, 0.05), (1.15, 0), (0.9, 0)])
+def test_a_stabiliser_is_limited_and_cut_off(moved, v, output):
+    found = moved(f"ST2CUT 1 0 0 0 {ST2.format(5)}", {"lag1": 1.0}, voltage=d.Phasor(v, 0.0))
+    assert found["stabiliser_voltage"] == pytest.approx(output)
+
+
+@pytest.mark.parametrize(("priority", "ip", "iq"), [(0, np.sqrt(2.25 - 1.3**2), 1.3), (1, 1.5, 0)])
+def test_in_a_dip_the_current_limit_holds_and_the_states_freeze(moved, priority, ip, iq):
+    signals = {"voltage": d.Phasor(0.4, 0.0), "p_order": 1.0}
+    found = moved(f"REECB1 0 0 0 0 {priority} {REECB1}", {"measured": 0.4}, **signals)
+    assert (found["ip_command"], found["iq_command"]) == pytest.approx((ip, iq))
+    assert found["po"] == found["iq"] == 0
+
+
+@pytest.mark.parametrize(
+    ("v", "ip", "iq"), [(0.3, 0, 0), (0.65, 0.5 * 0.6, 0), (1.3, None, -0.07), (4, None, None)]
+)
+def test_a_converter_at_low_and_high_voltage(moved, v, ip, iq):
+    record = "REGCA1 1 0.02 10 0.9 0.4 1.2 1.2 0.9 0.4 -1.3 0.02 0.7 99 -99 0.7"
+    current = moved(record, {"measured": v}, voltage=d.Phasor(v, 0.0))["injection"]
+    assert current.real == pytest.approx(POWER.real / 1.02 if ip is None else ip)
+    assert -current.imag == pytest.approx(-1.3 if iq is None else POWER.imag / 1.02 + iq)

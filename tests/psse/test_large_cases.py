@@ -1,0 +1,39 @@
+"""Two large public cases with every model in them."""
+
+import numpy as np
+import pytest
+
+import jaxgrid as jg
+
+
+def read(reference_dir, name):
+    folder = reference_dir / "psse-large" / name
+    return jg.read(folder / "case.raw", folder / "case.dyr")
+
+
+def rest_and_trip(case, system, **options):
+    """Return the drift of an undisturbed run, and the run in which the largest unit trips."""
+    largest = max((g for g in case.generators if g.in_service and g.model), key=lambda g: g.p)
+    outputs = ["gen_*.speed", "bus_*.voltage_magnitude"]
+    still, tripped = (
+        jg.simulate(system, np.arange(211) / 10, [trip], outputs=outputs, **options)
+        for trip in (jg.TripGenerator(largest.name, at=at) for at in (np.inf, 1.0))
+    )
+    return np.ptp(still["*"], axis=1).max(), tripped
+
+
+@pytest.mark.xdist_group("wecc240")
+@pytest.mark.filterwarnings("error")
+def test_wecc_240(reference_dir):
+    case = read(reference_dir, "wecc240")
+    drift, sol = rest_and_trip(case, case.build())
+    assert drift < 1e-9 and 59.3 < jg.nadir(sol) < 59.5
+
+
+@pytest.mark.xdist_group("activsg2000")
+def test_2000_buses(reference_dir):
+    case = read(reference_dir, "activsg2000")
+    with pytest.warns(UserWarning, match=r"(?s)32 units.*above gen_2057_1.governor.PMAX.*widened"):
+        system = case.build(unmodelled="load", limits="widen", reactive_limits=True)
+    drift, sol = rest_and_trip(case, system, rtol=1e-4, atol=1e-4)
+    assert drift < 1e-9 and 59.75 < jg.nadir(sol) < 59.9

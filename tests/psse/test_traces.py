@@ -1,0 +1,51 @@
+"""Trajectories against PSS/E's, and against those of ANDES for models that have none from PSS/E."""
+
+import json
+import runpy
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxgrid as jg
+
+CASES = """gencls_omib genrou genroe gensal gensae esac1a gast tgov1 hygov sexs ieeest load_power
+exst1 exac1 esst1a stab1 pss2a pss2b renewable_q_control renewable_v_control multigen_generator_trip
+fault_kundur"""
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES.split()]
+)
+def test_every_channel_is_within_three_times_the_error_of_the_specification(
+    root, reference_dir, name
+):
+    errors = runpy.run_path(str(root / "benchmarks" / "psse_cases.py"))["errors"]
+    rows = errors(reference_dir / "psse" / name)
+    assert rows
+    for row in rows:
+        assert row["error"] <= 3 * row["spec_error"] < row["swing"], row["channel"]
+
+
+def test_controls_at_their_limits_match_andes(root):
+    """`benchmarks/andes_traces.py` made the traces, with a fixed step of 1 ms."""
+    folder = root / "tests" / "data" / "andes"
+    case = jg.read(folder / "case.raw", folder / "case.dyr")
+    # The swing equation of ANDES does not divide by the speed.
+    shafts = [replace(g.model.shaft, classical=True) for g in case.generators]
+    pairs = zip(case.generators, shafts, strict=True)
+    units = [replace(g, model=replace(g.model, shaft=shaft)) for g, shaft in pairs]
+    with pytest.warns(UserWarning, match="gen_6_1.exciter.VLR"):
+        system = replace(case, generators=units).build(limits="widen")
+    faults = [jg.BusFault("bus_100", **f) for f in json.loads((folder / "faults.json").read_text())]
+    traces = pd.read_csv(folder / "traces.csv", index_col="t")
+
+    def errors(system):
+        sol = jg.simulate(system, traces.index.to_numpy(), faults, outputs=[*traces], start=0.0)
+        return (sol.to_dataframe() - traces).abs().max() / (traces.max() - traces.min())
+
+    assert errors(system).max() < 0.01
+    limits = [p for p in system.get("gen_*") if p.endswith(("MAX", "MIN", "Uo", "Uc", "VLR"))]
+    free = errors(system.set({p: 99 if not p.endswith(("MIN", "Uc")) else -99 for p in limits}))
+    assert np.all(free.groupby(lambda name: name.partition(".")[0]).max() > 0.05)
