@@ -18,7 +18,7 @@ from ._phasor import Phasor, Scalar
 # A lower and an upper limit: the name of a parameter, a value, or `None`.
 Ends: TypeAlias = tuple[str | Scalar | None, str | Scalar | None]
 
-_GRIP = 1e-5  # s in which a state that has passed a non-windup limit is pulled back to it.
+_GRIP = 1e-4  # s in which a state that has passed a non-windup limit is pulled back to it.
 _INSTANT = 1e-6  # s; the filter of a derivative that is given none.
 _FAR = 1e30
 

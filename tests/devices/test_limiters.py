@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from jaxgrid.devices._blocks import Blocks
 from jaxgrid.devices._nonlinear import rectified, unrectified
 
-H = 5e-6
+H = 2e-5
 TS = np.arange(0, 6, H)
 NAMES = ("lag", "pi", "servo", "lead")
 
