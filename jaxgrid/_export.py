@@ -46,7 +46,7 @@ def _extremes(sol: "Solution", names: Sequence[str], scale: float, unit: str) ->
     values, ts = scale * np.asarray(sol[names]), np.asarray(sol.ts)
     places = (np.unravel_index(i, values.shape) for i in (values.argmin(), values.argmax()))
     low, high = (
-        f"{values[row, k]:.3f} {unit} ({names[row].partition('.')[0]} at {ts[k]:g} s)"
+        f"{values[row, k]:.3f} {unit} ({names[int(row)].partition('.')[0]} at {ts[k]:g} s)"
         for row, k in places
     )
     return f"{low} to {high}; at the end {values[:, -1].min():.3f} to {values[:, -1].max():.3f}"

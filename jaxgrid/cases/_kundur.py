@@ -1,5 +1,7 @@
 """The two-area system of P. Kundur, Power System Stability and Control, 1994, example 12.6."""
 
+from typing import Any
+
 from .. import devices as d
 from ..grid._case import Case
 from ..grid._records import Bus, Generator, Line, Load, Shunt, Transformer
@@ -10,7 +12,14 @@ _RATING = 900.0  # MVA
 
 
 def _unit(H: float) -> d.SynchronousGenerator:
-    reactances = {"xd": 1.8, "xq": 1.7, "xd1": 0.3, "xq1": 0.55, "x2": 0.25, "xl": 0.2}
+    reactances: dict[str, Any] = {
+        "xd": 1.8,
+        "xq": 1.7,
+        "xd1": 0.3,
+        "xq1": 0.55,
+        "x2": 0.25,
+        "xl": 0.2,
+    }
     return d.SynchronousGenerator(
         shaft=d.PowerShaft(H=H),
         machine=d.RoundRotorMachine(

@@ -98,6 +98,12 @@ class BlockStructure:
             + [self.n_local + np.arange(n_shared)]
         )
         self.unstack = np.argsort(stacked)[np.sum(stacked < 0) :]
+        # The j-th local unknown of every element has one colour, and so has the j-th port.
+        self._width = max(bucket.local.shape[1] for bucket in self.buckets)
+        self.colours = np.zeros(self.n_local + len(self.targets), int)
+        for local, ports in self.buckets:
+            self.colours[local[local >= 0]] = np.nonzero(local >= 0)[1]
+            self.colours[self.n_local + ports[ports >= 0]] = self._width + np.nonzero(ports >= 0)[1]
         self.border: DenseBorder | SparseBorder = DenseBorder(n_shared)
         if pairs is not None and len(pairs) >= _SPARSE_FROM:
             cliques = [self.targets[list(element.ports)] for element in elements]
@@ -125,7 +131,7 @@ class BlockStructure:
         """Factor `diag(diagonal) - diag(rows) J diag(columns)`, with `J` that of `assemble`."""
         n_local = self.n_local
         spread = np.concatenate([np.arange(n_local), n_local + self.targets])
-        derivatives, width = self._derivatives(function, take(y, spread))
+        derivatives, width = self.derivatives(function, take(y, spread)), self._width
         every = np.arange(self.n_shared)
         schur = _add(self.border.zeros(), self.border.places(every, every), diagonal[n_local:])
         eliminated = []
@@ -153,23 +159,18 @@ class BlockStructure:
             )
         return BlockFactors(tuple(eliminated), self.border.factor(schur), self)
 
-    def _derivatives(
+    def derivatives(
         self, function: ElementFunction, point: Float[Array, " entries"]
-    ) -> tuple[Float[Array, "entries colours"], int]:
-        """Differentiate along the j-th local unknown, then the j-th port, of every element."""
-        width = max(bucket.local.shape[1] for bucket in self.buckets)
-        colour = np.zeros(len(point), int)
-        for bucket in self.buckets:
-            for table, start, first in ((bucket.local, 0, 0), (bucket.ports, self.n_local, width)):
-                colour[start + table[table >= 0]] = first + np.nonzero(table >= 0)[1]
-        seeds = (jnp.arange(colour.max() + 1)[:, None] == colour).astype(point.dtype)
+    ) -> Float[Array, "entries colours"]:
+        """Differentiate the elements' function along each colour."""
+        seeds = (jnp.arange(self.colours.max() + 1)[:, None] == self.colours).astype(point.dtype)
         # Fused into each of their many uses, these would only lengthen the compile.
         point, seeds = jax.lax.optimization_barrier((point, seeds))
 
         def flat(entries: Array) -> Array:
             return jnp.concatenate(function(*jnp.split(entries, [self.n_local])))
 
-        return jax.vmap(lambda seed: jax.jvp(flat, (point,), (seed,))[1])(seeds).T, width
+        return jax.vmap(lambda seed: jax.jvp(flat, (point,), (seed,))[1])(seeds).T
 
 
 class _Eliminated(NamedTuple):

@@ -42,8 +42,8 @@ class Kept(NamedTuple):
     @staticmethod
     def blank(example: Callable[[], tuple[AbstractFactors, Regime]]) -> "Kept":
         """Return a placeholder with the shapes that `example` gives."""
-        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(example))
-        return Kept(*zeros, jnp.ones(()), jnp.zeros((), int), jnp.zeros((), int))
+        factors, regime = jax.tree.map(jnp.zeros_like, jax.eval_shape(example))
+        return Kept(factors, regime, jnp.ones(()), jnp.zeros((), int), jnp.zeros((), int))
 
 
 class Root(NamedTuple):
@@ -121,7 +121,7 @@ def newton(
 
     def renew(x: Vector, regime: Regime, kept: Kept, stale: Flag) -> Kept:
         factors = _refactor(stale, kept.factors, factor, x)
-        regime, rate = select(stale, (regime, 1.0), (kept.regime, kept.rate))
+        regime, rate = select(stale, (regime, jnp.ones(())), (kept.regime, kept.rate))
         return Kept(factors, regime, rate, kept.factorisations + stale, kept.iterations)
 
     def body(state: Any) -> Any:

@@ -25,6 +25,11 @@ def non_negative(**kwargs: Any) -> Any:
     return eqx.field(metadata={"kind": "non_negative"}, **kwargs)
 
 
+def signed() -> Any:
+    """Declare a parameter of either sign, where a bare field would seem to follow a default."""
+    return eqx.field()
+
+
 def limit(**kwargs: Any) -> Any:
     """Declare a limit, which may be infinite."""
     return eqx.field(metadata={"kind": "limit"}, **kwargs)

@@ -90,7 +90,7 @@ class Entry:
             value, allowed = self.values[field.name], field.metadata.get("allowed")
             if allowed and value not in allowed:
                 raise self.refuse(field.name, f"one of {', '.join(map(str, allowed))}")
-            holds, rule = _RULES.get(field.metadata.get("kind"), (None, ""))
+            holds, rule = _RULES.get(field.metadata.get("kind", "free"), (None, ""))
             if holds and not holds(value):
                 raise self.refuse(field.name, rule)
             more[field.name] = int(value) if allowed else value

@@ -1,6 +1,5 @@
 """MATPOWER files, and random damage to every kind of network file."""
 
-
 import numpy as np
 import pytest
 

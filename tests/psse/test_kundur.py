@@ -47,7 +47,7 @@ def test_a_line_carries_nothing_until_it_recloses(system):
     kept, opened = sol["branch_7_8_*.active_power"]
     assert not opened[101:151].any() and kept[101:151].min() > 1.3 * kept[0]
     np.testing.assert_allclose(opened[151:], kept[151:], atol=1e-9)
-    assert opened[-1] == pytest.approx(opened[0], abs=0.01)
+    np.testing.assert_allclose(opened[-1], opened[0], atol=0.01)
 
 
 def test_time_constants_of_zero_and_of_a_microsecond_agree(system):
@@ -72,14 +72,18 @@ def test_gradients_through_a_fault_with_limits_reached(system, T):
         return 1e3 * (sol["gen_1_1.speed"] - sol["gen_3_1.speed"])[150:400].var() ** 0.5
 
     params = system.get("gen_2_1.*") | {"clear": jax.numpy.array(1.105)}
-    gradient = jax.grad(swing)(params)
+    gradient, fine = (jax.grad(swing)(params, rtol=tol, atol=tol) for tol in (5e-7, 1e-9))
     assert np.isfinite(list(gradient.values())).all()
     for path in ("clear", "gen_2_1.H", "gen_2_1.exciter.EMAX", "gen_2_1.stabiliser.HLIM"):
         step = 1e-3 * params[path]
         up, down = (
             swing(params | {path: params[path] + d}, rtol=1e-9, atol=1e-9) for d in (step, -step)
         )
-        assert gradient[path] == pytest.approx((up - down) / (2 * step), rel=0.01), path
+        expected = (up - down) / (2 * step)
+        np.testing.assert_allclose(fine[path], expected, 0.01, err_msg=path)
+        # A step places a limiter's corner only roughly, which the slope in that limit feels.
+        allowed = 0.03 if path.endswith(("EMAX", "HLIM")) else 0.01
+        np.testing.assert_allclose(gradient[path], expected, allowed, err_msg=path)
 
 
 def test_a_unit_outside_a_limit_is_reported_or_the_limit_widened(system):

@@ -45,7 +45,10 @@ def test_controls_at_their_limits_match_andes(root):
         sol = jg.simulate(system, traces.index.to_numpy(), faults, outputs=[*traces], start=0.0)
         return (sol.to_dataframe() - traces).abs().max() / (traces.max() - traces.min())
 
-    assert errors(system).max() < 0.01
+    held = errors(system)
+    assert held.max() < 0.01
     limits = [p for p in system.get("gen_*") if p.endswith(("MAX", "MIN", "Uo", "Uc", "VLR"))]
     free = errors(system.set({p: 99 if not p.endswith(("MIN", "Uc")) else -99 for p in limits}))
-    assert np.all(free.groupby(lambda name: name.partition(".")[0]).max() > 0.05)
+    # Without its limits each unit is far off, so the trace does test them.
+    free, held = (e.groupby(lambda name: name.partition(".")[0]).max() for e in (free, held))
+    assert np.all(free > 50 * held)

@@ -4,7 +4,7 @@ import abc
 from typing import ClassVar
 
 from .._blocks import Blocks
-from .._model import Limit, Named, Signals, Start, limit, non_negative, positive
+from .._model import Limit, Named, Signals, Start, limit, non_negative, positive, signed
 from .._nonlinear import clip, rectified, unrectified
 from .._phasor import Scalar
 from ._exciter import AbstractRotatingExciter, reference
@@ -95,7 +95,7 @@ class EXAC2(AbstractRateFedACExciter):
     KB: Scalar = positive()
     KL: Scalar = positive()
     KH: Scalar = non_negative()
-    VLR: Scalar
+    VLR: Scalar = signed()
 
     record: ClassVar = (
         "TR TB TC KA TA VAMAX VAMIN KB VRMAX VRMIN TE KL KH KF TF KC KD KE VLR E1 S1 E2 S2"
@@ -122,7 +122,7 @@ class ESAC6A(AbstractACExciter):
     TK: Scalar = non_negative()
     VAMAX: Scalar = limit()
     VAMIN: Scalar = limit()
-    VFELIM: Scalar
+    VFELIM: Scalar = signed()
     KH: Scalar = non_negative()
     VHMAX: Scalar = limit()
     TH: Scalar = non_negative()

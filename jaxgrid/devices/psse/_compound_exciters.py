@@ -6,7 +6,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 
 from .._blocks import Blocks
-from .._model import Named, Signals, Start, limit, non_negative, positive
+from .._model import Named, Signals, Start, limit, non_negative, positive, signed
 from .._nonlinear import clip, nonzero, rectified
 from .._phasor import Phasor, Scalar
 from ._exciter import AbstractExciter, AbstractRotatingExciter, reference
@@ -28,8 +28,8 @@ class AbstractCompoundExciter(AbstractExciter):
     KI: Scalar = non_negative()
     VBMAX: Scalar = limit()
     KC: Scalar = non_negative()
-    XL: Scalar
-    THETAP: Scalar
+    XL: Scalar = signed()
+    THETAP: Scalar = signed()
 
     def _supply(self, s: Signals) -> Scalar:
         k = Phasor.unit(self.THETAP * (math.pi / 180)) * self.KP

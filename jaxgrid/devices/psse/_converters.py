@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from .._blocks import Blocks
 from .._diagram import AbstractDiagram, flag
-from .._model import Limit, Named, Signals, Start, limit, non_negative, positive, set_point
+from .._model import Limit, Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, dead_band, nonzero, switch
 from .._phasor import Phasor, Scalar
 
@@ -35,12 +35,12 @@ class REGCA1(AbstractDiagram):
     Lvplsw: int = flag(0, 1)
     Tg: Scalar = non_negative()
     Rrpwr: Scalar = limit()
-    Brkpt: Scalar
-    Zerox: Scalar
-    Lvpl1: Scalar
-    Volim: Scalar
-    Lvpnt1: Scalar
-    Lvpnt0: Scalar
+    Brkpt: Scalar = signed()
+    Zerox: Scalar = signed()
+    Lvpl1: Scalar = signed()
+    Volim: Scalar = signed()
+    Lvpnt1: Scalar = signed()
+    Lvpnt0: Scalar = signed()
     Iolim: Scalar = limit()
     Tfltr: Scalar = non_negative()
     Khv: Scalar = non_negative()
@@ -111,11 +111,11 @@ class REECB1(AbstractDiagram):
     VFLAG: int = flag(0, 1)
     QFLAG: int = flag(0, 1)
     PQFLAG: int = flag(0, 1)
-    Vdip: Scalar
-    Vup: Scalar
+    Vdip: Scalar = signed()
+    Vup: Scalar = signed()
     Trv: Scalar = non_negative()
-    dbd1: Scalar
-    dbd2: Scalar
+    dbd1: Scalar = signed()
+    dbd2: Scalar = signed()
     Kqv: Scalar = non_negative()
     Iqh1: Scalar = limit()
     Iql1: Scalar = limit()

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 
 from .._blocks import Blocks
-from .._model import Named, Signals, Start, limit, non_negative, positive, set_point
+from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._phasor import Scalar
 from ._exciter import AbstractRotatingExciter, reference
 
@@ -26,7 +26,7 @@ class AbstractDCExciter(AbstractRotatingExciter):
     VRMIN: Scalar = limit()
     KF: Scalar = non_negative()
     TF: Scalar = non_negative()
-    switch: Scalar
+    switch: Scalar = signed()
     ke: Scalar = set_point()
 
     _terminal_fed: ClassVar[bool] = False

@@ -7,7 +7,7 @@ marks non-windup limits. Values are per unit on the machine's rating, and times 
 
 from .._blocks import Blocks
 from .._diagram import AbstractDiagram
-from .._model import Named, Signals, non_negative, set_point
+from .._model import Named, Signals, non_negative, set_point, signed
 from .._nonlinear import excess_field
 from .._phasor import Scalar
 
@@ -29,7 +29,7 @@ class AbstractRotatingExciter(AbstractExciter):
     The saturation $S$ is quadratic, through $S(E_1) = S_1$ and $S(E_2) = S_2$.
     """
 
-    KE: Scalar
+    KE: Scalar = signed()
     TE: Scalar = non_negative()
     E1: Scalar = non_negative()
     S1: Scalar = non_negative()

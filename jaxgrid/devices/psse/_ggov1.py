@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from .._blocks import Blocks
 from .._diagram import AbstractDiagram, flag
-from .._model import Named, Signals, Start, limit, non_negative, positive, set_point
+from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, dead_band, nonzero
 from .._phasor import Scalar
 
@@ -54,14 +54,14 @@ class GGOV1(AbstractDiagram):
     Vmin: Scalar = limit()
     Tact: Scalar = non_negative()
     Kturb: Scalar = positive()
-    Wfnl: Scalar
+    Wfnl: Scalar = signed()
     Tb: Scalar = non_negative()
     Tc: Scalar = non_negative()
     Tfload: Scalar = non_negative()
     Kpload: Scalar = non_negative()
     Kiload: Scalar = non_negative()
-    Ldref: Scalar
-    Dm: Scalar
+    Ldref: Scalar = signed()
+    Dm: Scalar = signed()
     Ropen: Scalar = limit()
     Rclose: Scalar = limit()
     Kimw: Scalar = non_negative()
@@ -97,7 +97,9 @@ class GGOV1(AbstractDiagram):
         valve = fuel / s.speed if self.Flag else fuel
         wanted = (electrical if self.Rselect == 1 else valve) + w / nonzero(self.R)
         power = wanted if self.Rselect == 1 else self.Kturb * (wanted - self.Wfnl)
-        states = dict.fromkeys(("order", "last_order", "valve", "xn", "xt"), valve)
+        states: dict[str, Scalar] = dict.fromkeys(
+            ("order", "last_order", "valve", "xn", "xt"), valve
+        )
         states |= {"m": 0.0, "exhaust": self._heat(fuel, s)}
         return Start(states, {"p_ref": power * base, "Pmwset": electrical})
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from .._blocks import Blocks
 from .._diagram import AbstractDiagram
-from .._model import Named, Signals, Start, limit, non_negative, positive, set_point
+from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, nonzero
 from .._phasor import Scalar
 
@@ -30,7 +30,7 @@ class TGOV1(AbstractDiagram):
     VMIN: Scalar = limit()
     T2: Scalar = non_negative()
     T3: Scalar = non_negative()
-    Dt: Scalar
+    Dt: Scalar = signed()
     p_ref: Scalar = set_point()
 
     record: ClassVar = "R T1 VMAX VMIN T2 T3 Dt"
@@ -56,11 +56,11 @@ class GAST(AbstractDiagram):
     T1: Scalar = non_negative()
     T2: Scalar = non_negative()
     T3: Scalar = non_negative()
-    AT: Scalar
+    AT: Scalar = signed()
     KT: Scalar = non_negative()
     VMAX: Scalar = limit()
     VMIN: Scalar = limit()
-    Dturb: Scalar
+    Dturb: Scalar = signed()
     p_ref: Scalar = set_point()
 
     record: ClassVar = "R T1 T2 T3 AT KT VMAX VMIN Dturb"
@@ -98,8 +98,8 @@ class HYGOV(AbstractDiagram):
     GMIN: Scalar = limit()
     TW: Scalar = non_negative()
     At: Scalar = positive()
-    Dturb: Scalar
-    qNL: Scalar
+    Dturb: Scalar = signed()
+    qNL: Scalar = signed()
     p_ref: Scalar = set_point()
 
     record: ClassVar = "R r Tr Tf Tg VELM GMAX GMIN TW At Dturb qNL"
@@ -142,13 +142,13 @@ class IEEEG1(AbstractDiagram):
     PMAX: Scalar = limit()
     PMIN: Scalar = limit()
     T4: Scalar = non_negative()
-    K1: Scalar
+    K1: Scalar = signed()
     T5: Scalar = non_negative()
-    K3: Scalar
+    K3: Scalar = signed()
     T6: Scalar = non_negative()
-    K5: Scalar
+    K5: Scalar = signed()
     T7: Scalar = non_negative()
-    K7: Scalar
+    K7: Scalar = signed()
     p_ref: Scalar = set_point()
 
     record: ClassVar = "JBUS M K T1 T2 T3 Uo Uc PMAX PMIN T4 K1 K2 T5 K3 K4 T6 K5 K6 T7 K7 K8"

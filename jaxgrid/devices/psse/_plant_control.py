@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from .._blocks import Blocks
 from .._diagram import AbstractDiagram, flag
-from .._model import Named, Signals, Start, limit, non_negative, positive, set_point
+from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import dead_band, switch
 from .._phasor import Phasor, Scalar
 
@@ -38,28 +38,28 @@ class REPCA1(AbstractDiagram):
     Ki: Scalar = non_negative()
     Tft: Scalar = non_negative()
     Tfv: Scalar = non_negative()
-    Vfrz: Scalar
-    Rc: Scalar
-    Xc: Scalar
-    Kc: Scalar
+    Vfrz: Scalar = signed()
+    Rc: Scalar = signed()
+    Xc: Scalar = signed()
+    Kc: Scalar = signed()
     emax: Scalar = limit()
     emin: Scalar = limit()
-    dbd1: Scalar
-    dbd2: Scalar
+    dbd1: Scalar = signed()
+    dbd2: Scalar = signed()
     Qmax: Scalar = limit()
     Qmin: Scalar = limit()
     Kpg: Scalar = non_negative()
     Kig: Scalar = non_negative()
     Tp: Scalar = non_negative()
-    fdbd1: Scalar
-    fdbd2: Scalar
+    fdbd1: Scalar = signed()
+    fdbd2: Scalar = signed()
     femax: Scalar = limit()
     femin: Scalar = limit()
     Pmax: Scalar = limit()
     Pmin: Scalar = limit()
     Tg: Scalar = non_negative()
-    Ddn: Scalar
-    Dup: Scalar
+    Ddn: Scalar = signed()
+    Dup: Scalar = signed()
     remote: bool = flag(False, True, default=False)
     Tmeasure: Scalar = positive(default=0.04)
     p_ref: Scalar = set_point()

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from .._blocks import Blocks
 from .._diagram import AbstractDiagram, flag
-from .._model import Named, Signals, Start, limit, non_negative, positive, set_point
+from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, switch
 from .._phasor import Scalar
 
@@ -67,19 +67,19 @@ class IEEEST(AbstractStabiliser):
     A2: Scalar = non_negative()
     A3: Scalar = non_negative()
     A4: Scalar = non_negative()
-    A5: Scalar
-    A6: Scalar
-    T1: Scalar
+    A5: Scalar = signed()
+    A6: Scalar = signed()
+    T1: Scalar = signed()
     T2: Scalar = non_negative()
-    T3: Scalar
+    T3: Scalar = signed()
     T4: Scalar = non_negative()
     T5: Scalar = non_negative()
     T6: Scalar = non_negative()
-    KS: Scalar
+    KS: Scalar = signed()
     LSMAX: Scalar = limit()
     LSMIN: Scalar = limit()
-    VCU: Scalar
-    VCL: Scalar
+    VCU: Scalar = signed()
+    VCL: Scalar = signed()
     remote: bool = flag(False, True, default=False)
 
     record: ClassVar = "code bus A1 A2 A3 A4 A5 A6 T1 T2 T3 T4 T5 T6 KS LSMAX LSMIN VCU VCL"
@@ -120,22 +120,22 @@ class ST2CUT(AbstractDualStabiliser):
     less than `VCL`, unless that one is zero.
     """
 
-    K1: Scalar
-    K2: Scalar
+    K1: Scalar = signed()
+    K2: Scalar = signed()
     T1: Scalar = non_negative()
     T2: Scalar = non_negative()
     T3: Scalar = non_negative()
     T4: Scalar = non_negative()
-    T5: Scalar
+    T5: Scalar = signed()
     T6: Scalar = non_negative()
-    T7: Scalar
+    T7: Scalar = signed()
     T8: Scalar = non_negative()
-    T9: Scalar
+    T9: Scalar = signed()
     T10: Scalar = non_negative()
     LSMAX: Scalar = limit()
     LSMIN: Scalar = limit()
-    VCU: Scalar
-    VCL: Scalar
+    VCU: Scalar = signed()
+    VCL: Scalar = signed()
     v0: Scalar = set_point()
 
     record: ClassVar = (
@@ -171,14 +171,14 @@ class AbstractPSS2(AbstractDualStabiliser):
     Tw3: Scalar = non_negative()
     Tw4: Scalar = non_negative()
     T7: Scalar = non_negative()
-    Ks2: Scalar
-    Ks3: Scalar
+    Ks2: Scalar = signed()
+    Ks3: Scalar = signed()
     T8: Scalar = non_negative()
     T9: Scalar = non_negative()
-    Ks1: Scalar
-    T1: Scalar
+    Ks1: Scalar = signed()
+    T1: Scalar = signed()
     T2: Scalar = non_negative()
-    T3: Scalar
+    T3: Scalar = signed()
     T4: Scalar = non_negative()
     VSTMAX: Scalar = limit()
     VSTMIN: Scalar = limit()
@@ -210,7 +210,7 @@ class PSS2A(AbstractPSS2):
 class PSS2B(AbstractPSS2):
     """`PSS2A` with clipped inputs, and $(1 + s T_{10}) / (1 + s T_{11})$ before its limit."""
 
-    T10: Scalar
+    T10: Scalar = signed()
     T11: Scalar = non_negative()
     VS1MAX: Scalar = limit()
     VS1MIN: Scalar = limit()
@@ -235,9 +235,9 @@ class STAB1(AbstractDiagram):
 
     K_T: Scalar
     T: Scalar = non_negative()
-    T1_T3: Scalar
+    T1_T3: Scalar = signed()
     T3: Scalar = non_negative()
-    T2_T4: Scalar
+    T2_T4: Scalar = signed()
     T4: Scalar = non_negative()
     HLIM: Scalar = non_negative()
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from .._blocks import Blocks
 from .._diagram import AbstractDiagram, flag
-from .._model import Named, Signals, Start, limit, non_negative, positive, set_point
+from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, switch
 from .._phasor import Scalar
 from ._exciter import AbstractExciter, reference
@@ -130,7 +130,7 @@ class ESST1A(AbstractST1Exciter):
     VAMAX: Scalar = limit()
     VAMIN: Scalar = limit()
     KLR: Scalar = non_negative()
-    ILR: Scalar
+    ILR: Scalar = signed()
 
     record: ClassVar = (
         "UEL VOS TR VIMAX VIMIN TC TB TC1 TB1 KA TA VAMAX VAMIN VRMAX VRMIN KC KF TF KLR ILR"
