@@ -4,12 +4,9 @@ from typing import Any
 
 import diffrax
 import jax
-import jax.numpy as jnp
 import numpy as np
+from after_trip import AfterTrip
 from timing import compile_and_time, warm_time
-
-from jaxgrid.grid._equations import grid_equations
-from jaxgrid.grid._system import start
 
 _STOCK_TOLERANCE = 1e-6
 _TOLERANCES = (1e-5, 5e-6, 2e-6, 1e-6, 5e-7, 2e-7, 1e-7, 5e-8, 2e-8, 1e-8)
@@ -18,29 +15,16 @@ _TOLERANCES = (1e-5, 5e-6, 2e-6, 1e-6, 5e-7, 2e-7, 1e-7, 5e-8, 2e-8, 1e-8)
 def stock_run(study: Any, params: dict[str, float]) -> tuple[float, float, np.ndarray, int]:
     """Return the compile time, the run time, the speeds after the trip, and the steps.
 
-    diffrax has no mass matrix, so the algebraic unknowns are eliminated. With stator-flux machines
-    their equations are linear with a constant matrix, which is inverted once and not timed.
+    diffrax has no mass matrix, so the algebraic unknowns are eliminated.
     """
-    system = study.system(params)
-    layout, steady = system._layout, start(system)
-    (trip,) = study.events
-    fixed, live = jnp.split(steady.values, [layout.fixed.size])
-    tripped = layout.live.indices[layout.online_field][layout.position[trip.name]]
-    equations = grid_equations(layout, fixed, live.at[tripped].set(0))
+    problem = AfterTrip(study, params)
+    equations, ts = problem.equations, problem.ts
     moving = np.flatnonzero((equations.mass != 0) & equations.active())
-    algebraic = np.flatnonzero(equations.mass == 0)
-    jacobian = jax.jit(jax.jacfwd(equations.rhs, 1))(0.0, steady.y)
-    inverse = jnp.linalg.inv(jacobian[np.ix_(algebraic, algebraic)])
+    speeds = np.searchsorted(moving, problem.speeds)
 
     def rate(t: Any, x: jax.Array, args: None) -> jax.Array:
-        y = steady.y.at[moving].set(x)
-        y = y.at[algebraic].add(-inverse @ equations.rhs(t, y)[algebraic])
+        y = problem.consistent(problem.y0.at[moving].set(x))
         return equations.rhs(t, y)[moving] / equations.mass[moving]
-
-    names = [layout.unknown_names[i] for i in moving]
-    units = [name.partition(".")[0] for name in study.outputs if name.endswith(".speed")]
-    speeds = np.array([names.index(f"{unit}.shaft.omega") for unit in units])
-    ts = study.ts[study.ts >= trip.at]
 
     def solve(x0: jax.Array) -> diffrax.Solution:
         return diffrax.diffeqsolve(
@@ -56,7 +40,7 @@ def stock_run(study: Any, params: dict[str, float]) -> tuple[float, float, np.nd
             max_steps=100_000,
         )
 
-    compile_s, run_s, solution = compile_and_time(solve, steady.y[moving])
+    compile_s, run_s, solution = compile_and_time(solve, problem.y0[moving])
     return compile_s, run_s, np.asarray(solution.ys).T, int(solution.stats["num_steps"])
 
 

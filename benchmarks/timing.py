@@ -7,17 +7,17 @@ from typing import Any
 
 import jax
 
-_ENOUGH_S, _MOST_CALLS = 3.0, 15
+_MOST_CALLS = 15
 
 
-def warm_time(call: Callable[[], Any], at_least: int = 3) -> tuple[float, Any]:
-    """Return the median time of a compiled call, s, and its result."""
+def warm_time(call: Callable[[], Any], at_least: int = 3, enough: float = 3.0) -> tuple[float, Any]:
+    """Return the median time of a compiled call, s, and its result. It stops at `enough` s."""
     times, result = [], None
-    while len(times) < at_least or (sum(times) < _ENOUGH_S and len(times) < _MOST_CALLS):
+    while len(times) < at_least or (sum(times) < enough and len(times) < _MOST_CALLS):
         started = time.perf_counter()
         result = jax.block_until_ready(call())
         times.append(time.perf_counter() - started)
-        if times[-1] > _ENOUGH_S:
+        if times[-1] > enough:
             break
     return statistics.median(times), result
 

@@ -31,6 +31,11 @@ def is_known(*trees: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))  # pyright: ignore[reportAttributeAccessIssue]
 
 
+def as_floats(x: Any) -> Array:
+    """Return `jnp.asarray(x, float)`, without the small program that it compiles for a number."""
+    return jax.device_put(np.asarray(x, float)) if is_known(x) else jnp.asarray(x, float)
+
+
 def raise_unless(
     ok: Bool[Array, ""], evidence: Any, explain: Callable[[Any], Exception], result: Tree
 ) -> Tree:

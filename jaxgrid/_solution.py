@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
@@ -45,6 +46,23 @@ class Table(eqx.Module):
         return Table((values,), Directory((name, (0, row)) for row, name in enumerate(names)))
 
 
+@jax.jit(static_argnums=(1, 2), inline=True)
+def _rows(blocks: Sequence[Array], places: tuple[tuple[int, int], ...], single: bool) -> Array:
+    """Return the series at `places` as a stack, or a single one alone."""
+    if single:
+        return blocks[places[0][0]][..., places[0][1], :]
+    ordered, pieces = sorted(set(places)), []
+    for block, group in groupby(ordered, key=lambda place: place[0]):
+        rows = np.array([row for _, row in group])
+        whole = len(rows) == blocks[block].shape[-2]
+        pieces.append(blocks[block] if whole else blocks[block][..., rows, :])
+    stacked = jnp.concatenate(pieces, axis=-2)
+    if list(places) == ordered:
+        return stacked
+    rank = {place: i for i, place in enumerate(ordered)}
+    return stacked[..., np.array([rank[place] for place in places]), :]
+
+
 def check_times(ts: ArrayLike | Sequence[float]) -> Float[Array, " times"]:
     """Return `ts` as an array, after whatever checks the host can make."""
     times = np.asarray(ts, float) if is_known(ts) else jnp.asarray(ts, float)
@@ -56,7 +74,7 @@ def check_times(ts: ArrayLike | Sequence[float]) -> Float[Array, " times"]:
         if bad.any():
             i = bad.argmax()
             raise ValueError(f"`ts` must be finite and never decrease, but ts[{i}] = {times[i]}.")
-    return jnp.asarray(times)
+    return jax.device_put(times)
 
 
 class Solution(eqx.Module):
@@ -126,21 +144,9 @@ class Solution(eqx.Module):
         return name in self._table.directory.places
 
     def __getitem__(self, key: Patterns) -> Float[Array, "... times"]:
-        places, blocks = self._table.directory.places, self._table.blocks
-        found = [places[name] for name in select(key, places, "output")]
-        if isinstance(key, str) and not is_pattern(key):
-            return blocks[found[0][0]][..., found[0][1], :]
-        used = sorted({block for block, _ in found})
-        pieces = []
-        for block, group in groupby(sorted(found), key=lambda place: place[0]):
-            rows = np.array([row for _, row in group])
-            whole = len(rows) == blocks[block].shape[-2]
-            pieces.append(blocks[block] if whole else blocks[block][..., rows, :])
-        stacked = pieces[0] if len(used) == 1 else jnp.concatenate(pieces, axis=-2)
-        if found == sorted(found):
-            return stacked
-        rank = {place: i for i, place in enumerate(sorted(found))}
-        return stacked[..., np.array([rank[place] for place in found]), :]
+        places = self._table.directory.places
+        found = tuple(places[name] for name in select(key, places, "output"))
+        return _rows(self._table.blocks, found, isinstance(key, str) and not is_pattern(key))
 
     def to_dataframe(self, outputs: Patterns = "*") -> "pd.DataFrame":
         """Return a column for each output, indexed by `t`; for a batch, by `scenario` and `t`."""

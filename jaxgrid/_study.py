@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
-import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from ._errors import as_floats
 from ._names import unknown
 from ._solution import Solution
 
@@ -24,7 +24,7 @@ def check_parameters(params: Parameters, names: Collection[str]) -> dict[str, Fl
     missing = [name for name in names if name not in params]
     if missing:
         raise ValueError(f"No value was given for {missing}. Give all of {list(names)}.")
-    values = {name: jnp.asarray(params[name], float) for name in names}
+    values = {name: as_floats(params[name]) for name in names}
     for name, value in values.items():
         if value.ndim:
             raise ValueError(

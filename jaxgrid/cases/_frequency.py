@@ -44,7 +44,7 @@ class _Site(NamedTuple):
 def _published(buses: int, nominal: Mapping[str, float]) -> tuple[Case, dict[int, _Site]]:
     """Return a published network with the study's units on it, and its converter buses."""
     case = network(buses)
-    total = 100 * float(np.sum(power_flow(case).p))
+    total = 100 * float(np.asarray(power_flow(case).p).sum())
     capacity = {
         g.bus: {1: 40.0}.get(g.bus, 70.0)
         if buses == 14

@@ -2,7 +2,7 @@
 
 from ._blocks import BlockStructure, Element, take
 from ._integrate import Report, integrate, zero_tangent
-from ._problem import DAE, AbstractDAE, AbstractEquations, AbstractFactors
+from ._problem import DAE, AbstractDAE, AbstractEquations, AbstractFactors, count_before
 from ._solver import AbstractKvaerno, DAETerm, Kvaerno3, Kvaerno4, Kvaerno5
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Kvaerno4",
     "Kvaerno5",
     "Report",
+    "count_before",
     "integrate",
     "take",
     "zero_tangent",

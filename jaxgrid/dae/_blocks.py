@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from ._border import DenseBorder, SparseBorder
+from ._inverse import invert
 from ._problem import AbstractFactors, Mask, Vector
 
 ElementFunction: TypeAlias = Callable[
@@ -27,7 +28,7 @@ ElementFunction: TypeAlias = Callable[
 # An element that imposes a shared unknown (an ideal voltage source) has a singular block. This
 # much is added to the diagonal of algebraic local rows; the iteration removes its effect.
 _REGULARISATION = 1e-9
-_SPARSE_FROM = 100  # pairs
+_SPARSE_FROM = 60  # pairs
 
 
 class Element(NamedTuple):
@@ -149,7 +150,7 @@ class BlockStructure:
             if k:
                 pivots = jnp.where(valid[:, :k], take(diagonal, unknowns[:, :k]), 1)
                 pivots = jnp.where(pivots == 0, _REGULARISATION * scale[:, :k], pivots)
-                inverse = jnp.linalg.inv(block[:, :k, :k] + pivots[:, :, None] * np.eye(k))
+                inverse = invert(block[:, :k, :k] + pivots[:, :, None] * np.eye(k))
                 back, forth = inverse @ block[:, :k, k:], block[:, k:, :k] @ inverse
                 complement = complement - block[:, k:, :k] @ back
                 eliminated.append(_Eliminated(jnp.concatenate([inverse, forth], axis=1), back))

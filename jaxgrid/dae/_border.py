@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from ._inverse import invert
 from ._ordering import eliminate, in_chunks
 from ._problem import AbstractFactors, DenseFactors, Vector
 
@@ -37,7 +38,7 @@ class DenseBorder:
         return rows * self._size + columns
 
     def factor(self, entries: Float[Array, " entries"]) -> AbstractFactors:
-        return DenseFactors(jnp.linalg.inv(entries.reshape(self._size, self._size)))
+        return DenseFactors(invert(entries.reshape(self._size, self._size)))
 
 
 def _get(x: Array, index: Any) -> Array:
@@ -129,7 +130,7 @@ class SparseBorder:
         lower = _product(_get(blocks, self.below.ravel()), own).reshape(*self.below.shape, 2, 2)
         upper = _product(own, _get(blocks, self.above.ravel())).reshape(lower.shape)
         tail = _get(blocks, self.corner).transpose(0, 2, 1, 3).reshape(2 * len(self.corner), -1)
-        return SparseFactors(lower, inverses[:-1], upper, jnp.linalg.inv(tail), self)
+        return SparseFactors(lower, inverses[:-1], upper, invert(tail), self)
 
 
 class SparseFactors(AbstractFactors):

@@ -58,6 +58,18 @@ class _Plan(NamedTuple):
         return max(1, round(math.sqrt(self.max_steps / (self.solver.tableau.stages + 1))))
 
 
+class _Unchecked(diffrax.AbstractAdjoint):
+    """diffrax's plain loop, given the sample times from before diffrax checked their order.
+
+    That check is a host callback, which no exported or persistently cached program may hold.
+    """
+
+    saveat: diffrax.SaveAt
+
+    def loop(self, **arguments: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return diffrax.ForwardMode().loop(**{**arguments, "saveat": self.saveat})
+
+
 def integrate(
     dae: AbstractDAE,
     y0: Vector,
@@ -109,6 +121,7 @@ def _solve(
     }
     if checkpoints:
         subs["checkpoints"] = diffrax.SubSaveAt(t0=True, steps=plan.stride())
+    saveat = diffrax.SaveAt(subs=subs, solver_state=True, controller_state=True)
     solution: Any = diffrax.diffeqsolve(
         DAETerm(dae, rtol, atol),
         plan.solver,
@@ -116,9 +129,9 @@ def _solve(
         ts[-1],
         None,
         y0,
-        saveat=diffrax.SaveAt(subs=subs, solver_state=True, controller_state=True),
+        saveat=saveat,
         stepsize_controller=StepControl(rtol, atol, dae.breaks, *step_limits),  # pyright: ignore[reportArgumentType]
-        adjoint=diffrax.ForwardMode(),
+        adjoint=_Unchecked(saveat),
         max_steps=plan.max_steps,
         throw=False,
     )

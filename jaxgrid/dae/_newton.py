@@ -27,7 +27,7 @@ def select(flag: Flag, new: Tree, old: Tree) -> Tree:
 
 
 def rms(x: Vector) -> Scalar:
-    return jnp.sqrt(jnp.mean(x * x))
+    return jnp.sqrt(x @ x / len(x))  # XLA's kernel for a mean of a long vector is far slower.
 
 
 class Kept(NamedTuple):
@@ -103,6 +103,7 @@ def newton(
     stale: Flag,
     wanted: Flag,
     renewals: Count | int,
+    retreat: tuple[Flag, Vector] | None = None,
 ) -> Root:
     """Solve `residual(x) = 0`.
 
@@ -117,6 +118,8 @@ def newton(
         stale: Whether to renew them before the first iteration.
         wanted: If false, `guess` and `kept` come back as they are.
         renewals: How often slow convergence may renew the factors before the solve gives up.
+        retreat: Whether to start again, and from where, if the guess is in another regime. An
+            unknown that rests on a limit is often predicted on its wrong side.
     """
 
     def renew(x: Vector, regime: Regime, kept: Kept, stale: Flag) -> Kept:
@@ -125,9 +128,14 @@ def newton(
         return Kept(factors, regime, rate, kept.factorisations + stale, kept.iterations)
 
     def body(state: Any) -> Any:
-        root, running, stale, previous, used, count = state
+        root, running, stale, previous, used, count, may_retreat = state
         r, aux, regime = residual(root.value)
-        stale |= jnp.any(regime != root.kept.regime)
+        moved, back = jnp.any(regime != root.kept.regime), False
+        if retreat is not None and regime.size:
+            back = running & moved & may_retreat
+            root = root._replace(value=jnp.where(back, retreat[1], root.value))
+            running &= ~back
+        still_stale, stale = stale & back, stale | moved
         kept = renew(root.value, regime, root.kept, stale & running)
         correction = kept.factors.solve(r)
         x = root.value - correction
@@ -149,9 +157,10 @@ def newton(
             jnp.where(running, aux, root.aux),
             kept._replace(rate=rate, iterations=kept.iterations + running),
         )
-        return root, running & ~converged & ~lost, again, norm, used + again, count + 1
+        count, running = count + running, back | (running & ~converged & ~lost)
+        return root, running, again | still_stale, norm, used + again, count, False
 
     start = Root(guess, jnp.array(True), jnp.zeros_like(guess), jnp.zeros_like(guess), kept)
     zero = jnp.zeros((), int)
-    state = (start, wanted, stale, jnp.ones(()), zero, zero)
+    state = (start, wanted, stale, jnp.ones(()), zero, zero, retreat is not None and retreat[0])
     return lax.while_loop(lambda s: eqxi.unvmap_any(s[1]), body, state)[0]

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from ._inverse import invert
+
 Scalar: TypeAlias = Float[Array, ""]
 Vector: TypeAlias = Float[Array, " n"]
 Flag: TypeAlias = Bool[Array, ""]
@@ -63,7 +65,7 @@ class AbstractEquations(eqx.Module):
     ) -> AbstractFactors:
         """Factor `diag(diagonal) - diag(rows) (df/dy) diag(columns)`."""
         jacobian = jnp.where(rows[:, None], jax.jacfwd(self.rhs, 1)(t, y), 0)
-        return DenseFactors(jnp.linalg.inv(jnp.diag(diagonal) - jacobian * columns))
+        return DenseFactors(invert(jnp.diag(diagonal) - jacobian * columns))
 
     def active(self) -> Mask:
         """Return which unknowns follow their equations. The others keep their values."""

@@ -106,7 +106,9 @@ def _estimate_error(solved: Solved, y1: Vector, weights: Vector) -> Vector:
     """Return the local error; after a failed iteration, its residual made too large to accept."""
     step = solved.step
     mass = jnp.where(step.free, step.equations.mass, 1)
-    error = jnp.where(solved.cornered, step.roughness(solved.K), step.error(solved.K))
+    error = step.error(solved.K)
+    if solved.cache.kept.regime.size:
+        error = jnp.where(solved.cornered, step.roughness(solved.K), error)
     # The factors filter out the stiff modes, which the method damps whatever the step.
     error = jnp.abs(solved.cache.kept.factors.solve(mass * error))
     bounds = step.equations.bounds(step.t0, step.y0)

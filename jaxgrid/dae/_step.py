@@ -91,6 +91,10 @@ class Step(eqx.Module):
     def predict(self, i: Count, K: Float[Array, "stages n"]) -> Vector:
         return self._combine(jnp.asarray(self.tableau.predictor)[i], K)
 
+    def retreat(self, i: Count, K: Float[Array, "stages n"]) -> Vector:
+        """Return the slope that puts stage `i` where the stage before it is."""
+        return self._combine(jnp.asarray(self.tableau.standstill)[i], K)
+
     def end(self, K: Float[Array, "stages n"]) -> Vector:
         """Return the state at the end of the step."""
         return self.start(K) + self.h * self._combine(self.tableau.solution, K)
@@ -112,7 +116,7 @@ class Step(eqx.Module):
 
     def roughness(self, K: Float[Array, "stages n"]) -> Vector:
         """Return a bound on the error of a step over a corner, which `error` can miss."""
-        return self.h * jnp.linalg.norm(self._combine(self.tableau.unsmooth, K), axis=0)
+        return self.h * jnp.sqrt(sum(x * x for x in self._combine(self.tableau.unsmooth, K)))
 
 
 class Stage(eqx.Module):
@@ -216,6 +220,7 @@ def solve_stages(
             stale=stale,
             wanted=needed,
             renewals=jnp.where(i == 0, 10, 1),
+            retreat=(i > 0, held.retreat(i, K)),
         )
         return (
             K.at[i].set(jnp.where(needed, root.value, K[i])),

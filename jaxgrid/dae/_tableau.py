@@ -24,6 +24,7 @@ class Tableau:
         full = self.lower + np.diag(source.a_diagonal)
         # The last two stages are both solutions at the end of the step, so one predicts the other.
         self.predictor[-1] = (full[-2] - self.lower[-1]) / self.gamma
+        self.standstill = (np.roll(full, 1, axis=0) - self.lower) / self.gamma
         self.nodes = c = full.sum(axis=1)
         self.solution = full[-1]
         self.error = full[-1] - full[-2]

@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from .._errors import is_known
+from .._errors import is_known, raise_unless
 from ..devices._loads import LOAD_KINDS, NettedGenerator, StaticLoad
 from ..devices._network import DynamicLine, StaticBranch, StaticShunt
 from ._blueprint import Blueprint, Unit, take_apart
@@ -17,7 +16,7 @@ from ._layout import GENERATOR_INPUTS, layout_of
 from ._live import LiveGrid
 from ._records import Branch, Line, Load
 from ._start import steady_state
-from ._system import System, start
+from ._system import System
 
 if TYPE_CHECKING:
     from ._case import Case
@@ -131,14 +130,15 @@ def build_system(case: "Case", options: Options) -> System:
     for path, slot in layout.parameters.items():
         values[slot.place] = numbers[path]
     with jax.ensure_compile_time_eval():
-        system = System(jnp.asarray(values), layout)
+        system = System(jax.device_put(values), layout)
     limited = any(np.isfinite([g.q_min, g.q_max]).any() for g in grid.generators)
     hint = _HINT * (limited and not options.reactive_limits)
     diagnosis = steady_state(layout, system._values)[1]
+    if is_known(diagnosis):
+        diagnosis = jax.device_get(diagnosis)
     if is_known(diagnosis) and diagnosis.limits.passed.any() and diagnosis.power_flow.converged:
         if not diagnosis.ok:
             raise ValueError(f"{diagnosis.explain(layout)}{hint}")
         passed = diagnosis.limits.describe(layout)
         warnings.warn(f"{passed} Such limits are widened.{hint}", stacklevel=3)
-    start(system)
-    return system
+    return raise_unless(diagnosis.ok, diagnosis, lambda d: d.explain(layout), system)

@@ -1,12 +1,12 @@
 """From a case's records to the inputs of a power flow, with reactive limits if asked for."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
+from .._compile import jit
 from ..devices._phasor import Phasor
 from ._blueprint import Topology
 from ._live import LiveGrid, live_grid, regulated_bus
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _MAX_BUSES = 30_000
 _ROUNDS, _RELEASES, _SLACK = 50, 3, 1e-7
 
-solve = partial(jax.jit, static_argnums=0)(solve_power_flow)
+solve = jit(solve_power_flow, static_argnums=0, brief=True)
 
 
 def supported(case: "Case", unsupported: str) -> LiveGrid:

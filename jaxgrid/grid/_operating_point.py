@@ -46,6 +46,8 @@ def power_flow(
     flow = _solved(topology, network, throw)
     names = tuple(dict.fromkeys([*(bus.name for bus in grid.buses), *flow.buses]))
     at = {name: i for i, name in enumerate(flow.buses)}
+    if names == flow.buses:
+        return flow
     places = np.array([at.get(name, -1) for name in names])
     magnitude, angle = (jnp.append(x, 0)[places] for x in (flow.magnitude, flow.angle))
     return replace(flow, buses=names, magnitude=magnitude, angle=angle)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ..dae import AbstractDAE
+from ..dae import AbstractDAE, count_before
 from ._changes import Changes
 from ._equations import GridEquations, grid_equations
 from ._inputs import Inputs
@@ -56,7 +56,7 @@ class GridDAE(AbstractDAE):
 def _snapped(at: Float[Array, " n"], ts: Float[Array, " times"]) -> Float[Array, " n"]:
     """A sample that only rounding puts after a change is still meant to be from before it."""
     due, samples = jax.lax.stop_gradient((at, ts))
-    near = samples[jnp.searchsorted(samples, due + 1e-12 * (1 + jnp.abs(due)), side="right") - 1]
+    near = samples[count_before(samples, due + 1e-12 * (1 + jnp.abs(due)), inclusive=True) - 1]
     return jnp.where(near > due, near + (at - due), at)
 
 

@@ -10,7 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._errors import SimulationError, constant_unless, is_known, raise_unless, require_float64
+from .._compile import jit
+from .._errors import (
+    SimulationError,
+    as_floats,
+    constant_unless,
+    is_known,
+    raise_unless,
+    require_float64,
+)
 from .._names import Patterns, as_patterns
 from .._solution import Solution, check_times
 from ..dae import AbstractKvaerno, Kvaerno5, Report, integrate
@@ -145,7 +153,7 @@ def simulate(
         raise jax.tree.map(np.asarray, diagnosis).explain(layout)
     if initial is not None:
         steady = steady._replace(y=with_initial(layout, steady.y, initial))
-    settings = tuple(jnp.asarray(x, float) for x in (t0, rtol, atol, max_step))
+    settings = tuple(as_floats(x) for x in (t0, rtol, atol, max_step))
     plan = (selection, solver or Kvaerno5(), int(max_steps))
     solution, outcome = _run(*plan, steady, diagnosis, changes, driven, times, settings)
     if throw:
@@ -161,7 +169,7 @@ def _check_settings(**settings: Any) -> None:
             raise ValueError(f"`{name}` is {value}, but must be one positive number.")
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@partial(jit, static_argnums=(0, 1, 2))
 def _run(
     selection: Selection,
     solver: AbstractKvaerno,

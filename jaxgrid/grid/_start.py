@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from .._compile import jit
 from .._errors import constant_unless
 from ..dae import take, zero_tangent
 from ..devices._phasor import Phasor
@@ -47,12 +48,7 @@ class Diagnosis(NamedTuple):
     may_widen: Bool[Array, ""]
     bound: Finding
     rest: Finding
-
-    @property
-    def ok(self) -> Bool[Array, ""]:
-        failed = self.parameter.failed | self.bound.failed | self.rest.failed
-        failed |= self.limits.passed.any() & ~self.may_widen
-        return self.power_flow.converged & self.power_flow.agreed & ~failed
+    ok: Bool[Array, ""]
 
     def explain(self, layout: Layout) -> ValueError:
         if self.parameter.failed:
@@ -151,15 +147,16 @@ def _settle(layout: Layout, values: Array) -> tuple[SteadyState, Diagnosis]:
     )
     equations, t = grid_equations(layout, fixed_values, live_values), jnp.zeros(())
     rhs = equations.rhs(t, y).at[layout.frame_angle].set(0)
-    diagnosis = Diagnosis(
-        _check_parameters(layout, values),
-        verdict,
+    parameter = _check_parameters(layout, values)
+    limits, may_widen = (
         Excess.of(layout, jax.lax.stop_gradient(needs)),
         values[layout.may_widen] > 0.5,
-        _outside(y, *(equations.bounds(t, y) or (y, y))),
-        Finding.first(~(jnp.abs(rhs) < _AT_REST), rhs),
     )
-    return steady, diagnosis
+    bound = _outside(y, *(equations.bounds(t, y) or (y, y)))
+    rest = Finding.first(~(jnp.abs(rhs) < _AT_REST), rhs)
+    failed = parameter.failed | bound.failed | rest.failed | (limits.passed.any() & ~may_widen)
+    ok = verdict.converged & verdict.agreed & ~failed
+    return steady, Diagnosis(parameter, verdict, limits, may_widen, bound, rest, ok)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -175,7 +172,7 @@ def _guarded_jvp(layout: Layout, primals: Any, tangents: Any) -> Any:
     return (steady, diagnosis), (d_steady, jax.tree.map(zero_tangent, diagnosis))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jit, static_argnums=0, brief=True)
 def steady_state(layout: Layout, values: Float[Array, " values"]) -> tuple[SteadyState, Diagnosis]:
     """Solve the power flow, initialise every unit, and check the result."""
     steady, diagnosis = _guarded(layout, values)

@@ -7,7 +7,7 @@ variate analysis. Regressions on the forecast's own next row give their dynamics
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from ._autoregression import Forecast, Matrix
 

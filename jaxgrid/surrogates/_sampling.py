@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import jax
 import numpy as np
+import scipy
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
-from scipy.spatial import KDTree
 
 from .._names import unknown
 
@@ -72,7 +72,9 @@ def given_points(points: Mapping[str, ArrayLike] | ArrayLike, bounds: Bounds) ->
 
 def distinct(points: Points, bounds: Bounds) -> Points:
     """Return the points without repeats, which would add nothing and make the fit singular."""
-    pairs = KDTree(_unit_points(points, bounds)).query_pairs(_TOO_CLOSE, output_type="ndarray")
+    pairs = scipy.spatial.KDTree(_unit_points(points, bounds)).query_pairs(
+        _TOO_CLOSE, output_type="ndarray"
+    )
     repeats = np.unique(pairs[:, 1])
     if len(repeats):
         message = f"Training points {repeats.tolist()} repeat earlier ones, and are left out."
