@@ -1,10 +1,12 @@
 """Stiff power-grid dynamics as a JAX function."""
 
 from . import cases, dae, devices, identification
+from ._compile import speed_up_compiles
 from ._errors import SimulationError
 from ._metrics import nadir, rocof, settling_time
 from ._solution import Solution
 from ._study import Study
+from ._sweep import sweep
 from .analysis._modes import modes
 from .formats._grids import read
 from .formats._records import read_record
@@ -63,4 +65,6 @@ __all__ = [
     "save",
     "settling_time",
     "simulate",
+    "speed_up_compiles",
+    "sweep",
 ]

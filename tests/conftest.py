@@ -11,7 +11,10 @@ import jax
 import pytest
 from hypothesis import settings
 
+import jaxgrid as jg
+
 jax.config.update("jax_enable_x64", True)
+jg.speed_up_compiles(cache=None)
 settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

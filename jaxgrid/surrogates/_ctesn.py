@@ -81,7 +81,7 @@ class CTESN(eqx.Module):
             method: The method as published.
             readout: The published linear radial function of the reservoir, or a matrix.
             points: The runs, in place of `samples`: an array of values for each parameter.
-            batch_size: How many runs go through `vmap` together; chosen for the device by default.
+            batch_size: As in `sweep`, which makes the runs.
             options: Passed to every run of the study, such as `outputs=` and `rtol=`.
         """
         require_float64("Fitting a surrogate")

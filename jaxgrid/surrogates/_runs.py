@@ -5,21 +5,18 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._progress import progress
 from .._solution import Solution
 from .._study import Study
+from .._sweep import sweep_quietly
 from ._sampling import Points
 
 _LEAST_INTERVALS = 80  # The paper caps the steps of its 80 s nominal run at 1 s.
 _MAX_VALUES = 2**29  # 4 GB of trajectories.
-_BATCH = {"cpu": 4}  # One core gains nothing from more; an accelerator takes `_LARGE_BATCH`.
-_LARGE_BATCH = 64
 
 
 class Runs(NamedTuple):
@@ -48,52 +45,39 @@ def time_grid(step_times: Float[Array, " steps"]) -> Float[np.ndarray, " k"]:
     return np.concatenate([*pieces, steps[-1:]])
 
 
-@eqx.filter_jit
-def _run_batch(study: Study, points: Array, options: dict[str, Any]) -> tuple[Array, Array, Array]:
-    def run(point: Array) -> tuple[Array, Array, Array]:
-        solution = study(dict(zip(study.bounds, point, strict=True)), **options)
-        values = solution[solution.names]
-        return values, solution.event_times, solution.ok & jnp.isfinite(values).all()
-
-    return jax.vmap(run)(points)
+def _run(study: Study, options: dict[str, Any], point: Array) -> tuple[Array, Array, Array]:
+    solution = study(dict(zip(study.bounds, point, strict=True)), **options)
+    values = solution[solution.names]
+    return values, solution.event_times, solution.ok & jnp.isfinite(values).all()
 
 
 def run_study(
     study: Study, points: Points, batch_size: int | None, options: Mapping[str, Any]
 ) -> Runs:
-    """Run the nominal point to find the time grid, then it and `points` on that grid in batches."""
-    if batch_size is not None and not (isinstance(batch_size, int) and batch_size > 0):
-        raise ValueError(f"`batch_size` is {batch_size!r}, but must be a positive whole number.")
+    """Run the nominal point to find the time grid, then it and `points` on that grid."""
     # As arrays, tolerances are traced and changing them compiles nothing.
     options = {k: jnp.asarray(v) if isinstance(v, float) else v for k, v in options.items()}
     rows = np.vstack([list(study.nominal.values()), points])
-    with progress("Training runs (compiling)", len(rows), "run") as bar:
-        template = study(study.nominal, **options)
-        _check_nominal(study, template)
-        grid = np.asarray(template.ts)
-        if template.step_times is not None and study._takes("ts"):
-            grid = time_grid(template.step_times)
-            options["ts"] = jnp.asarray(grid)
-        if len(grid) < 2 or np.diff(grid).min() <= 0:
-            raise ValueError("A surrogate needs a study whose times increase, and at least two.")
-        if len(rows) * len(template.names) * len(grid) > _MAX_VALUES:
-            raise ValueError(
-                f"{len(rows)} runs of {len(template.names)} outputs at {len(grid)} times would "
-                f"pass {_MAX_VALUES * 8 // 2**30} GB. Keep fewer with `outputs=` or `samples=`."
-            )
-        if study._takes("throw"):
-            options["throw"] = False
+    template = study(study.nominal, **options)
+    _check_nominal(study, template)
+    grid = np.asarray(template.ts)
+    if template.step_times is not None and study._takes("ts"):
+        grid = time_grid(template.step_times)
+        options["ts"] = jnp.asarray(grid)
+    if len(grid) < 2 or np.diff(grid).min() <= 0:
+        raise ValueError("A surrogate needs a study whose times increase, and at least two.")
+    if len(rows) * len(template.names) * len(grid) > _MAX_VALUES:
+        raise ValueError(
+            f"{len(rows)} runs of {len(template.names)} outputs at {len(grid)} times would "
+            f"pass {_MAX_VALUES * 8 // 2**30} GB. Keep fewer with `outputs=` or `samples=`."
+        )
+    if study._takes("throw"):
+        options["throw"] = False
 
-        size = min(len(rows), batch_size or _BATCH.get(jax.default_backend(), _LARGE_BATCH))
-        batches = []
-        for first in range(0, len(rows), size):
-            count = min(size, len(rows) - first)
-            batch = rows[np.minimum(first + np.arange(size), len(rows) - 1)]
-            results = _run_batch(study, jnp.asarray(batch), options)
-            batches.append([np.asarray(result)[:count] for result in results])
-            bar.set_description("Training runs", refresh=False)
-            bar.update(count)
-    values, event_times, ok = map(np.concatenate, zip(*batches, strict=True))
+    run = jax.tree_util.Partial(_run, study, options)
+    values, event_times, ok = sweep_quietly(
+        run, rows, None, batch_size, None, "Training runs"
+    ).values
     nominal, ok[0] = values[0], False
     failed = [dict(zip(study.bounds, row, strict=True)) for row in points[~ok[1:]].tolist()]
     if failed:

@@ -1,0 +1,95 @@
+"""Running a function on one batch of scenarios."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from .._compile import jit
+from .._solution import Solution
+from ._result import FAILED, NOT_FINITE, OK, RAISED, Rows, blank
+
+
+def _is_solution(x: Any) -> bool:
+    return isinstance(x, Solution)
+
+
+def _without_steps(x: Any) -> Any:
+    """A solution's step times are padded to `max_steps`, and would outweigh its outputs."""
+    if _is_solution(x) and x.step_times is not None:
+        return eqx.tree_at(lambda s: s.step_times, x, None)
+    return x
+
+
+def _judged(function: Callable[[Any], Any], scenario: Any) -> tuple[Any, Array]:
+    result = jax.tree.map(_without_steps, function(scenario), is_leaf=_is_solution)
+    solved = [x.ok.all() for x in jax.tree.leaves(result, _is_solution) if _is_solution(x)]
+    numbers = [~jnp.isnan(x).any() for x in jax.tree.leaves(result)]
+    code = jnp.where(jnp.array(numbers).all(), OK, NOT_FINITE)
+    return result, jnp.where(jnp.array(solved).all(), code, FAILED)
+
+
+def _run_batch(static: Any, mapped: bool, arrays: Sequence[Any], batch: Any) -> tuple[Any, Array]:
+    structure, others = static
+    function = jax.tree.unflatten(structure, eqx.combine(list(arrays), list(others)))
+    if mapped:
+        return jax.vmap(lambda scenario: _judged(function, scenario))(batch)
+    single = _judged(function, jax.tree.map(lambda x: x[0], batch))
+    return jax.tree.map(lambda x: jnp.asarray(x)[None], single)
+
+
+_compiled = jit(_run_batch, static_argnums=(0, 1))
+
+
+class Batches:
+    """A function, compiled for batches of one size, and the scenarios that it is to run on.
+
+    Attributes:
+        structure: The pytree of a result.
+        shapes: Those of one scenario's leaves, by path.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], scenarios: Any, size: int) -> None:
+        leaves, structure = jax.tree.flatten(function)
+        self._arrays, others = eqx.partition(leaves, eqx.is_array)
+        self._static = (structure, tuple(others)), size > 1
+        self._scenarios, self.size, self._placed = scenarios, size, {}
+        example = self._arrays, self._take(np.zeros(1, int))
+        result, _ = jax.jit(_run_batch, static_argnums=(0, 1)).eval_shape(*self._static, *example)
+        paths, self.structure = jax.tree.flatten_with_path(result)
+        self.shapes = {
+            jax.tree_util.keystr(path): jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
+            for path, x in paths
+        }
+
+    def _take(self, positions: Int[np.ndarray, " rows"]) -> Any:
+        return jax.tree.map(lambda x: x[np.resize(positions, self.size)], self._scenarios)
+
+    def run(self, positions: Int[np.ndarray, " rows"], device: Any) -> Rows:
+        """Run up to `size` scenarios. If one raises, the others still get their results."""
+        if device not in self._placed:
+            self._placed[device] = jax.device_put(self._arrays, device)
+        arguments = self._placed[device], jax.device_put(self._take(positions), device)
+        try:
+            result, codes = jax.device_get(_compiled(*self._static, *arguments))
+        except (jax.errors.JaxRuntimeError, ValueError) as error:
+            # Only a check inside the function is a scenario's fault; lack of memory is not.
+            if "callback" not in str(error).lower():
+                raise
+            if len(positions) > 1:
+                return _joined(*(self.run(half, device) for half in np.array_split(positions, 2)))
+            message = re.split(r"(?m)^[\w.]+(?:Error|Exception): ", str(error))[-1].strip()
+            leaves = [blank(shape, 1) for shape in self.shapes.values()]
+            return Rows(positions, np.array([RAISED]), leaves, {int(positions[0]): message})
+        count = len(positions)
+        return Rows(positions, codes[:count], [x[:count] for x in jax.tree.leaves(result)], {})
+
+
+def _joined(a: Rows, b: Rows) -> Rows:
+    arrays = jax.tree.map(lambda *x: np.concatenate(x), a[:3], b[:3])
+    return Rows(arrays[0], arrays[1], arrays[2], a.errors | b.errors)

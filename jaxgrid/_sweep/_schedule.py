@@ -1,0 +1,183 @@
+"""Spreading the batches of a sweep over workers."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Generator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import closing, nullcontext
+from itertools import cycle, islice
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from .._errors import is_known
+from .._progress import progress
+from ._batches import Batches
+from ._hosts import exchange, own_share
+from ._journal import Journal
+from ._result import OK, STATUSES, Rows, SweepResult, Table
+
+_ACCELERATOR_BATCH = 64
+_MAX_BYTES = 2**34
+
+
+def sweep(
+    function: Callable[[Any], Any],
+    scenarios: Any,
+    *,
+    path: str | os.PathLike[str] | None = None,
+    batch_size: int | None = None,
+    workers: int | None = None,
+) -> SweepResult:
+    """Return `function(scenario)` for each scenario, using every core, device and host.
+
+    A scenario that fails stops no other, and a warning counts them. Under `jax.distributed`, make
+    the same call on every host; each gets all the results.
+
+    Args:
+        function: Takes one scenario and returns a pytree of arrays, which may hold a `Solution`.
+            It must work under `jit` and `vmap`.
+        scenarios: A pytree of arrays or lists, such as a dict, with a first axis of scenarios.
+        path: A folder that keeps results as they finish. The same call resumes from it.
+        batch_size: How many scenarios go through `vmap` together: 1 on a CPU, where a simulation
+            gains nothing from more, and 64 on an accelerator.
+        workers: How many batches run at once on this host: one for each core or accelerator.
+    """
+    result = sweep_quietly(function, scenarios, path, batch_size, workers, "Sweep")
+    if not result.ok.all():
+        first = int(np.argmin(result.ok))
+        reason = result.errors.get(first, f"Its status is '{result.status[first]}'.")
+        warnings.warn(
+            f"{np.sum(~result.ok)} of {len(result.ok)} scenarios did not succeed; see `status`. "
+            f"The first is at position {first}. {reason}",
+            stacklevel=2,
+        )
+    return result
+
+
+def sweep_quietly(
+    function: Callable[[Any], Any],
+    scenarios: Any,
+    path: str | os.PathLike[str] | None,
+    batch_size: int | None,
+    workers: int | None,
+    description: str,
+) -> SweepResult:
+    """Return `sweep`, for a caller that reports failures itself."""
+    for name, value in (("batch_size", batch_size), ("workers", workers)):
+        if value is not None and not (isinstance(value, int | np.integer) and value > 0):
+            raise ValueError(f"`{name}` is {value!r}, but must be a positive whole number.")
+    scenarios, count = _as_arrays(scenarios)
+    devices, on_cpu = jax.local_devices(), jax.default_backend() == "cpu"
+    size = min(count, batch_size or (1 if on_cpu else _ACCELERATOR_BATCH))
+    batches = Batches(function, scenarios, size)
+    shapes = list(batches.shapes.values())
+    if not shapes:
+        raise ValueError("The function returns no array. Return a number, a dict or a Solution.")
+    if (needed := count * sum(x.size * x.dtype.itemsize for x in shapes)) > _MAX_BYTES:
+        raise ValueError(
+            f"The results would take {needed / 2**30:.0f} GB, and the limit is "
+            f"{_MAX_BYTES // 2**30}. Return metrics or fewer outputs, or split the scenarios."
+        )
+    table, identity = Table(shapes, count), _digest(scenarios)
+    journal = None if path is None else Journal(path, identity, batches.shapes)
+    if journal is not None:
+        _resume(journal, table, batches, devices[0])
+
+    own = own_share(table, identity)
+    places = list(islice(cycle(devices), workers or (_cores() if on_cpu else len(devices))))
+    with (
+        progress(description, len(own), "scenario") as bar,
+        nullcontext(lambda _: None) if journal is None else journal.writing() as keep,
+        closing(_finished(batches, own, places)) as finished,
+    ):
+        for rows in finished:
+            keep(rows)
+            if rows is not None:
+                table.put(rows)
+                bar.update(len(rows.positions))
+    exchange(table)
+    values = jax.tree.unflatten(batches.structure, table.leaves)
+    status = np.array(STATUSES, object)[table.codes]
+    return SweepResult(values, status, dict(sorted(table.errors.items())))
+
+
+def _as_arrays(scenarios: Any) -> tuple[Any, int]:
+    if not is_known(scenarios):
+        raise ValueError("A sweep cannot run under `jit` or `grad`. Put those inside its function.")
+    if hasattr(scenarios, "columns"):  # A DataFrame gives its columns.
+        scenarios = {name: scenarios[name] for name in scenarios.columns}
+    scenarios = jax.tree.map(np.asarray, scenarios, is_leaf=lambda x: isinstance(x, list))
+    lengths = {}
+    for path, leaf in jax.tree.leaves_with_path(scenarios):
+        name = f"scenarios{jax.tree_util.keystr(path)}"
+        if leaf.dtype.kind not in "biufc" or leaf.ndim == 0 or len(leaf) == 0:
+            raise ValueError(
+                f"`{name}` must be an array of numbers with a row for each scenario, as in "
+                "{'H': [3.0, 4.0]}. Turn names into numbers with `system.index`."
+            )
+        lengths.setdefault(len(leaf), name)
+    if len(lengths) != 1:
+        found = " and ".join(f"`{name}` has {n}" for n, name in lengths.items()) or "there is none"
+        raise ValueError(f"Every array needs one row for each scenario, but {found}.")
+    return scenarios, next(iter(lengths))
+
+
+def _digest(scenarios: Any) -> bytes:
+    digest = hashlib.sha256()
+    for path, leaf in jax.tree.leaves_with_path(scenarios):
+        digest.update(f"{jax.tree_util.keystr(path)} {leaf.dtype.name} {leaf.shape}".encode())
+        digest.update(np.ascontiguousarray(leaf, leaf.dtype.newbyteorder("<")).data)
+    return digest.digest()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _resume(journal: Journal, table: Table, batches: Batches, device: Any) -> None:
+    """Read what is finished, and run one of those again to see that the function is the same."""
+    for rows in journal.read():
+        table.put(rows)
+    for position in np.flatnonzero(table.codes == OK)[-1:]:
+        again = batches.run(np.array([position]), device)
+        for column, (new,) in zip(table.leaves, again.leaves, strict=True):
+            if np.issubdtype(new.dtype, np.inexact):
+                tolerance = 10 * np.finfo(new.dtype).eps ** 0.5
+                largest = np.abs(new).max(initial=0, where=np.isfinite(new))
+                if not np.allclose(column[position], new, tolerance, tolerance * largest):
+                    if journal.same_versions:
+                        raise ValueError(journal.changed(position))
+                    warnings.warn(f"Since an upgrade: {journal.changed(position)}", stacklevel=4)
+                    return
+
+
+def _finished(
+    batches: Batches, positions: Int[np.ndarray, " own"], devices: list[Any]
+) -> Generator[Rows | None]:
+    """Yield each batch as it ends, and `None` while waiting. Each worker has one in hand."""
+    pieces = (positions[i : i + batches.size] for i in range(0, len(positions), batches.size))
+    double = jax.config.read("jax_enable_x64")
+
+    def run(piece: np.ndarray, device: Any) -> Rows:
+        with jax.enable_x64(double):  # A thread does not inherit the caller's context.
+            return batches.run(piece, device)
+
+    pool, running = ThreadPoolExecutor(len(devices)), {}
+    idle, waiting = list(dict.fromkeys(devices)), devices[len(set(devices)) :]
+    try:
+        while True:
+            for device, piece in zip(idle, pieces, strict=False):
+                running[pool.submit(run, piece, device)] = device
+            if not running:
+                return
+            done, _ = wait(running, 0.25, FIRST_COMPLETED)
+            idle = [running.pop(future) for future in done]
+            if done:  # Workers that share a device start once it has compiled.
+                idle, waiting = idle + waiting, []
+            yield from [future.result() for future in done] or [None]
+    finally:
+        pool.shutdown(wait=False)
