@@ -1,5 +1,7 @@
 """ANDES on the `.raw` and `.dyr` cases that its package ships, through its public interface."""
 
+import math
+import signal
 import tempfile
 import time
 from pathlib import Path
@@ -31,12 +33,11 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "Numba": _TUNED,
     "Numba, step 1/15 s": {**_TUNED, "tstep": 1 / 15},
     "Numba, step 0.1 s": {**_TUNED, "tstep": 0.1},
-    "Numba, variable step": {**_TUNED, "fixt": 0},
+    "Numba, step 0.2 s": {**_TUNED, "tstep": 0.2},
     "Numba, adaptive trapezoid": {**_TUNED, "method": "trap_adapt"},
     "Numba, QNDF": {**_TUNED, "method": "qndf"},
-    "Numba, QNDF at 1e-2": {**_TUNED, "method": "qndf", "reltol": 1e-2, "abstol": 1e-4},
 }
-REFERENCE = {**_TUNED, "tstep": 1 / 480, "tol": 1e-8}
+REFERENCE = {**_TUNED, "tstep": 1 / 240, "tol": 1e-8}
 
 
 def files(case: Shipped, folder: Path) -> tuple[str, str]:
@@ -46,8 +47,15 @@ def files(case: Shipped, folder: Path) -> tuple[str, str]:
     return andes.get_case(case.raw), str(dyr)
 
 
-def run(case: Shipped, setting: dict[str, Any]) -> tuple[float, np.ndarray | None]:
-    """Return the time of the integration alone, s, and the surviving machines' speeds, by bus."""
+def _out_of_time(*_: Any) -> None:
+    raise TimeoutError
+
+
+def run(case: Shipped, setting: dict[str, Any], limit: float) -> tuple[float, np.ndarray | None]:
+    """Return the time of the integration alone, s, and the surviving machines' speeds, by bus.
+
+    A run that fails, or is stopped after `limit` seconds, has no speeds.
+    """
     options = dict(setting)
     runtime = [f"Runtime.numba={options.pop('numba', 0)}"]
     with tempfile.TemporaryDirectory() as scratch:
@@ -64,11 +72,18 @@ def run(case: Shipped, setting: dict[str, Any]) -> tuple[float, np.ndarray | Non
     system.add("Toggle", model="SynGen", dev=system.GENROU.idx.v[tripped], t=TRIP_TIME)
     system.setup()
     system.PFlow.run()
+    # Its test of stability counts the tripped machine, and would end the run.
     for name, value in {"tf": END, "no_tqdm": 1, "criteria": 0, **options}.items():
         setattr(system.TDS.config, name, value)
     system.TDS.init()
     started = time.perf_counter()
-    ok = system.TDS.run()
+    signal.signal(signal.SIGALRM, _out_of_time)
+    signal.alarm(math.ceil(min(limit, 3600)))
+    try:
+        ok = system.TDS.run()
+    except TimeoutError:
+        ok = False
+    signal.alarm(0)
     seconds = time.perf_counter() - started
     if not ok:
         return seconds, None

@@ -1,6 +1,10 @@
-"""SUNDIALS IDA on the frequency study: our jitted equations, their exact Jacobian, and SuperLU."""
+"""SUNDIALS IDA on the frequency study: our jitted equations, their exact Jacobian, and SuperLU.
 
-from collections.abc import Callable, Iterator
+Its highest order stays at 5: with 2 it is slower, and with 3 or 4 slower by a hundred times.
+"""
+
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import jax
@@ -9,9 +13,6 @@ import numpy as np
 import scipy.sparse
 from after_trip import AfterTrip
 from sksundae.ida import IDA
-
-TOLERANCES = (1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7)
-ORDERS = (5,)
 
 
 def _sparse_jacobian(problem: AfterTrip) -> tuple[Any, Callable[..., jax.Array]]:
@@ -50,8 +51,8 @@ def _sparse_jacobian(problem: AfterTrip) -> tuple[Any, Callable[..., jax.Array]]
     return pattern, entries
 
 
-def settings(study: Any, params: dict[str, float]) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """Yield each configuration's name, and a call that returns the speeds from the trip on."""
+def solver(study: Any, params: dict[str, float]) -> Callable[[float], np.ndarray | None]:
+    """Return a function from a tolerance to the machines' speeds from the trip on."""
     problem = AfterTrip(study, params)
     equations, mass = problem.equations, np.asarray(problem.mass)
     y0 = np.asarray(problem.consistent(problem.y0))
@@ -67,22 +68,21 @@ def settings(study: Any, params: dict[str, float]) -> Iterator[tuple[str, Callab
     def fill(t: float, y: np.ndarray, slope: Any, res: Any, c: float, out: np.ndarray) -> None:
         out[:] = jacobian(y, np.float64(c))
 
-    for order in ORDERS:
-        for tolerance in TOLERANCES:
-            solver = IDA(
-                residual,
-                jacfn=fill,
-                linsolver="sparse",
-                sparsity=pattern,
-                algebraic_idx=np.flatnonzero(mass == 0).tolist() or None,
-                rtol=tolerance,
-                atol=tolerance,
-                max_order=order,
-                max_num_steps=20_000,
-            )
+    @cache
+    def configured(tolerance: float) -> IDA:
+        return IDA(
+            residual,
+            jacfn=fill,
+            linsolver="sparse",
+            sparsity=pattern,
+            algebraic_idx=np.flatnonzero(mass == 0).tolist() or None,
+            rtol=tolerance,
+            atol=tolerance,
+            max_num_steps=20_000,
+        )
 
-            def run(solver: IDA = solver) -> np.ndarray | None:
-                result = solver.solve(problem.ts, y0, slopes)
-                return result.y[:, problem.speeds].T if result.success else None
+    def run(tolerance: float) -> np.ndarray | None:
+        result = configured(tolerance).solve(problem.ts, y0, slopes)
+        return result.y[:, problem.speeds].T if result.success else None
 
-            yield f"order {order}, tolerance {tolerance:g}", run
+    return run

@@ -17,6 +17,7 @@ import math
 import tempfile
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,26 @@ from tqdm import tqdm
 import jaxgrid as jg
 
 POINT, STUDY_ERROR_MHZ = {"cig": 0.5, "gfm": 0.25}, 0.2
-TOLERANCES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7)
+# IDA's error is erratic, so near the study's limit both programs get many tries.
+STUDY_TOLERANCES = (
+    1e-4,
+    3e-5,
+    2e-5,
+    1.5e-5,
+    1e-5,
+    7e-6,
+    5e-6,
+    3e-6,
+    2e-6,
+    1.5e-6,
+    1e-6,
+    5e-7,
+    1e-7,
+)
+CASE_TOLERANCES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 5e-7)
+ROUNDS = 3
 Row = dict[str, Any]
+Run = Callable[[], tuple[float, Any]]  # Returns its time, s, and the speeds or `None`.
 
 
 def error_mhz(speeds: Any, reference: np.ndarray) -> float:
@@ -43,35 +62,48 @@ def error_mhz(speeds: Any, reference: np.ndarray) -> float:
     return 6e4 * float(np.abs(speeds - reference[:, -speeds.shape[1] :]).max())
 
 
-def measure(program: str, setting: str, run: Callable[[], Any], reference: np.ndarray) -> Row:
-    seconds, speeds = warm_time(run, enough=1.0)
-    error = error_mhz(speeds, reference)
-    return {"program": program, "setting": setting, "seconds": seconds, "error_mhz": error}
+def measure(runs: dict[tuple[str, str], Run], reference: np.ndarray) -> list[Row]:
+    """Take each setting's best time of several rounds, so that a busy spell spoils none alone."""
+    rows = {
+        key: {"program": key[0], "setting": key[1], "seconds": math.inf, "error_mhz": math.inf}
+        for key in runs
+    }
+    for _ in range(ROUNDS):
+        for key, run in runs.items():
+            row, best = rows[key], min(r["seconds"] for k, r in rows.items() if k[0] == key[0])
+            if 8 * best < row["seconds"] < math.inf and key[1] != "defaults":
+                continue
+            seconds, speeds = run()
+            row.update(seconds=min(seconds, row["seconds"]), error_mhz=error_mhz(speeds, reference))
+    return list(rows.values())
 
 
-def ours(system: jg.System, ts: Any, events: Any, speeds: list[str]) -> tuple[list[Row], Any]:
-    """Return our rows, which include the power flow and the initialisation, and the reference."""
+def timed(call: Callable[[], Any]) -> Run:
+    return lambda: warm_time(call, at_least=1, enough=0.15)
+
+
+def ours(system: jg.System, ts: Any, events: Any, speeds: list[str]) -> Callable[[float], Any]:
+    """Return a whole call of `simulate`, with its power flow and initialisation."""
 
     def run(tolerance: float) -> np.ndarray | None:
-        options = {"rtol": tolerance, "atol": tolerance, "throw": False, "max_steps": 50_000}
+        options = {"rtol": tolerance, "atol": tolerance, "throw": False}
         sol = jg.simulate(system, ts, events, outputs=speeds, **options)
         return np.asarray(sol[speeds]) if sol.ok else None
 
-    reference = run(1e-9)
-    assert reference is not None
-    rows = [
-        measure("jaxgrid", f"tolerance {t:g}", lambda t=t: run(t), reference) for t in TOLERANCES
-    ]
-    return rows, reference
+    return run
+
+
+def at_tolerances(program: str, run: Any, tolerances: Any) -> dict[tuple[str, str], Run]:
+    return {(program, f"tolerance {t:g}"): timed(partial(run, t)) for t in tolerances}
 
 
 def against_ida(buses: int) -> list[Row]:
     study = jg.cases.frequency_study(buses)
     speeds = [name for name in study.outputs if name.endswith(".speed")]
-    rows, reference = ours(study.system(POINT), study.ts, study.events, speeds)
-    return rows + [
-        measure("IDA", *setting, reference) for setting in peer_ida.settings(study, POINT)
-    ]
+    run = ours(study.system(POINT), study.ts, study.events, speeds)
+    runs = at_tolerances("jaxgrid", run, STUDY_TOLERANCES)
+    runs |= at_tolerances("IDA", peer_ida.solver(study, POINT), STUDY_TOLERANCES)
+    return measure(runs, run(1e-9))
 
 
 def against_andes(name: str) -> list[Row]:
@@ -85,16 +117,15 @@ def against_andes(name: str) -> list[Row]:
         next(g.name for g in units if g.bus == shipped.bus), peer_andes.TRIP_TIME
     )
     speeds = [f"{g.name}.speed" for g in units if g.name != trip.name]
-    rows, our_reference = ours(case.build(), peer_andes.TS, [trip], speeds)
-    _, reference = peer_andes.run(shipped, peer_andes.REFERENCE)
+    run = ours(case.build(), peer_andes.TS, [trip], speeds)
+    own, (_, reference) = run(1e-9), peer_andes.run(shipped, peer_andes.REFERENCE, math.inf)
     assert reference is not None
-    apart = {"apart_mhz": error_mhz(reference, our_reference), "swing_mhz": 6e4 * np.ptp(reference)}
-    for setting, options in peer_andes.SETTINGS.items():
-        runs = [peer_andes.run(shipped, options) for _ in range(3)]
-        seconds, error = np.median([s for s, _ in runs]), error_mhz(runs[0][1], reference)
-        row = {"program": "ANDES", "setting": setting, "seconds": seconds, "error_mhz": error}
-        rows.append(row | apart)
-    return rows
+    limit = 3 * peer_andes.run(shipped, {}, math.inf)[0]
+    settings = peer_andes.SETTINGS.items()
+    runs = {("ANDES", key): partial(peer_andes.run, shipped, x, limit) for key, x in settings}
+    apart = {"apart_mhz": error_mhz(reference, own), "swing_mhz": 6e4 * np.ptp(reference)}
+    rows = measure(at_tolerances("jaxgrid", run, CASE_TOLERANCES), own)
+    return rows + [row | apart for row in measure(runs, reference)]
 
 
 def fastest(rows: pd.DataFrame, program: str, error: float) -> Any:
@@ -150,6 +181,7 @@ def main() -> None:
     args.output.mkdir(parents=True, exist_ok=True)
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # Halves the cost of IDA's calls.
+    warnings.filterwarnings("ignore", "Custom sparse Jacobian")
     logging.getLogger("andes").setLevel(logging.CRITICAL)
 
     rows: list[Row] = []

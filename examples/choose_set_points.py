@@ -85,4 +85,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    jg.speed_up_compiles()
     main()

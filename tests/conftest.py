@@ -5,6 +5,7 @@ Compiling takes most of the suite's time. Modules that compile the same programs
 """
 
 import os
+import re
 from pathlib import Path
 
 import jax
@@ -41,3 +42,17 @@ def reference_dir():
         reason = f"No reference data at {folder}. Set JAXGRID_REFERENCE_DATA to its folder."
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return folder
+
+
+@pytest.fixture(scope="session")
+def check_exports():
+    """Return a check that a function lowers for a GPU and a TPU, and never calls the host."""
+
+    def check(function, *args):
+        for platform in ("cuda", "tpu"):
+            exported = jax.export.export(jax.jit(function), platforms=[platform])(*args)
+            text = exported.mlir_module()
+            assert exported.platforms == (platform,) and "stablehlo.dot_general" in text
+            assert not re.search("callback|lapack|infeed|outfeed|complex<f64>", text)
+
+    return check

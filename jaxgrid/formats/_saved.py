@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._archive import arrays_of, opened, static_fields, write
-from .._errors import require_float64
 from ..identification._arx import ARX
 from ..identification._files import read_arx, read_neural_ode, write_predictor
 from ..identification._neural_ode import NeuralODE
@@ -40,7 +39,6 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _read_ctesn(header: dict[str, Any], arrays: Any) -> CTESN:
-    require_float64("A surrogate")
     names = {key: tuple(header[key]) for key in ("parameters", "names", "machines")}
     sizes = {key: len(value) for key, value in names.items()}
 

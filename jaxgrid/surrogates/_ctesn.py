@@ -148,8 +148,9 @@ class CTESN(eqx.Module):
             between: How to fill in between the times of the grid: linearly, as published, or by
                 evaluating the readout on the reservoir, which is far slower.
         """
-        require_float64("A surrogate")
         _check_choice("between", between, "linear", "reservoir")
+        if between == "reservoir" or self.readout == "least_squares":
+            require_float64("A prediction through the reservoir")
         values = check_parameters(params, self.parameters)
         if ts is not None and is_known(ts, self.grid):
             first, last = np.asarray(self.grid)[[0, -1]]
@@ -175,7 +176,8 @@ def _rows(names: tuple[str, ...], patterns: tuple[str, ...]) -> tuple[np.ndarray
 
 
 def _inside(x: Array, low: Array, high: Array) -> Bool[Array, ""]:
-    return jnp.all(jnp.abs(x - (low + high) / 2) <= (0.5 + _EDGE) * (high - low))
+    slack = _EDGE * (high - low)
+    return jnp.all((x >= low - slack) & (x <= high + slack))
 
 
 @jax.jit(static_argnums=(3, 4))
@@ -188,9 +190,10 @@ def _predict(
     times = jnp.where(ts >= grid[0], jnp.where(ts <= grid[-1], ts, grid[-1]), grid[0])
     rows, directory = _rows(model.names, outputs)
     everything = np.array_equal(rows, np.arange(len(model.names)))
-    mixed = jnp.tensordot(
-        weights, model.coefficients if everything else model.coefficients[:, rows], 1
-    )
+    runs = model.coefficients if everything else model.coefficients[:, rows]
+    mixed = jnp.tensordot(weights, runs, 1, precision="highest")
+    # The weights sum to 1 but for rounding, which in single precision a large mean would amplify.
+    mixed += (1 - weights.sum()) * runs[0]
 
     def linear(series: Array) -> Array:
         left, s = locate(grid, times)

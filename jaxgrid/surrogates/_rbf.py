@@ -39,7 +39,7 @@ class CubicRBF(eqx.Module):
 
     def weights(self, p: Float[Array, " d"]) -> Float[Array, " n"]:
         """Return `w` such that the interpolant of any data `x` is `w @ x`."""
-        return _cubic_basis(p, self.centres) @ self.cardinal
+        return jnp.dot(_cubic_basis(p, self.centres), self.cardinal, precision="highest")
 
 
 def linear_rbf(

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from jaxgrid.dae import BlockStructure, Element
 from jaxgrid.dae._border import SparseBorder
+from jaxgrid.dae._inverse import invert
 
 
 @settings(max_examples=5)
@@ -66,3 +67,13 @@ def test_sparse_factors_match_the_dense_matrix(nodes, others):
     rhs = rng.normal(size=size)
     x, x_transposed = both(dense[rows, columns], rhs)
     np.testing.assert_allclose([dense @ x, dense.T @ x_transposed], [rhs, rhs], atol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (50, 2), (4, 9), (40, 17), (1, 70), (1, 300)])
+def test_inverses_pivot_and_survive_poor_scaling(shape):
+    rng, n = np.random.default_rng(0), shape[1]
+    matrices = rng.normal(size=(*shape, n)) * (1 - np.eye(n) * (n > 1))
+    scales = 10 ** rng.uniform(-8, 8, shape)
+    inverse = jax.jit(invert)(matrices * scales[:, None, :]) * scales[:, :, None]
+    np.testing.assert_allclose(inverse, np.linalg.inv(matrices), rtol=1e-6, atol=1e-9)
+    assert not np.isfinite(jax.jit(invert)(0 * matrices)).all()

@@ -80,7 +80,9 @@ def test_new_values_times_targets_and_tolerances_compile_nothing(system, caplog)
     run(system.set({"gen_1_1.H": 4.0}), trip=1.0)
     with jax.log_compiles():
         run(system.set({"gen_2_1.D": 1.0}), 2, "gen_2_1", "gen_1_1.p_ref", 0.2, 5.0, rtol=1e-5)
-    assert "Compiling" not in caplog.text
+        assert caplog.text.count("Compiling") == 0
+        jax.jit(lambda x: x + 1)(1.0)
+        assert caplog.text.count("Compiling") == 1
 
 
 def test_a_batch_and_its_gradient_survive_failed_members(system):

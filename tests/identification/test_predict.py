@@ -87,3 +87,9 @@ def test_save_and_load(predictor, plant, tmp_path):
 @pytest.mark.parametrize(("kind", "limit"), [("neural_ode", [0.03, 0.06]), ("arx", [0.03, 1])])
 def test_files_of_format_1_open(root, error, kind, limit):
     assert np.all(error(jg.load(root / "tests" / "data" / f"{kind}_format_1.npz")) < limit)
+
+
+def test_a_prediction_exports_for_accelerators(model, plant, check_exports):
+    record = plant(80, 3)
+    inputs = np.float32(record.inputs[30:])
+    check_exports(jax.grad(lambda u: model.predict(record[:30], u).sum()), inputs)

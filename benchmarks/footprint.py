@@ -1,0 +1,146 @@
+"""Time from a process's start, growth with the grid, and the throughput and memory of a sweep.
+
+Each measurement is a process of its own, pinned to the cores that it names. It needs Linux.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from timing import warm_time
+
+import jaxgrid as jg
+
+POINT, SPEEDS = {"cig": 0.5, "gfm": 0.25}, "gen_*.speed"
+Figures = dict[str, float]
+
+
+def peak_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def first_result() -> Figures:
+    return {"nadir, Hz": float(jg.nadir(jg.cases.frequency_study(14)(POINT)))}
+
+
+def first_gradient() -> Figures:
+    study = jg.cases.frequency_study(14)
+    return {"slope, Hz": float(jax.grad(lambda params: jg.nadir(study(params)))(POINT)["gfm"])}
+
+
+def large_case(folder: str, repeat: bool) -> Figures:
+    """Trip the largest unit, and run to 20 s."""
+    warnings.simplefilter("ignore")
+    case = jg.read(Path(folder) / "case.raw", Path(folder) / "case.dyr")
+    system = case.build(unmodelled="load", limits="widen", reactive_limits=True)
+    unit = max((g for g in case.generators if g.in_service and g.model), key=lambda g: g.p)
+
+    def run(**tolerances: float) -> np.ndarray:
+        trip = jg.TripGenerator(unit.name, at=1.0)
+        sol = jg.simulate(system, np.arange(201) / 10, [trip], outputs=SPEEDS, **tolerances)
+        return np.asarray(sol[SPEEDS])
+
+    loose = {"rtol": 1e-5, "atol": 1e-5}
+    run(**loose if repeat else {})
+    if not repeat:
+        return {}
+    (run_s, speeds), (loose_s, rough) = (warm_time(lambda o=o: run(**o)) for o in ({}, loose))
+    return {"run, s": run_s, "at 1e-5, s": loose_s, "apart, mHz": 6e4 * abs(speeds - rough).max()}
+
+
+def study_run(buses: int) -> Figures:
+    study = jg.cases.frequency_study(buses)
+    speeds = [name for name in study.outputs if name.endswith(".speed")]
+
+    def run(system: jg.System) -> jg.Solution:
+        return jg.simulate(system, study.ts, study.events, outputs=speeds, throw=False)
+
+    system = study.system(POINT)
+    compiled = jax.jit(run).lower(system).compile()
+    buffers: Any = compiled.memory_analysis()
+    size = buffers.temp_size_in_bytes + buffers.argument_size_in_bytes
+    return {
+        "run, s": warm_time(lambda: compiled(system), enough=10)[0],
+        "run's memory, MB": (size + buffers.output_size_in_bytes) / 2**20,
+    }
+
+
+def sweep(count: int, workers: list[int]) -> Figures:
+    """Return the best rate of three rounds for each number of workers, or of one if it is long."""
+    system, ts = jg.cases.kundur().build(), np.arange(101) / 10
+
+    def nadir(inertia: jax.Array) -> tuple[jax.Array, jax.Array]:
+        trip = jg.TripGenerator("gen_2_1", at=1.0)
+        changed = system.set({"gen_1_1.H": inertia})
+        sol = jg.simulate(changed, ts, [trip], outputs=SPEEDS, throw=False, rtol=1e-4, atol=1e-4)
+        return jg.nadir(sol), sol.ok
+
+    jg.sweep(nadir, [5.0])
+    rates = dict.fromkeys(workers, 0.0)
+    for n in workers * (3 if len(workers) > 1 else 1):
+        started = time.perf_counter()
+        assert jg.sweep(nadir, np.linspace(4, 8, count), workers=n).values[1].all()
+        rates[n] = max(rates[n], count / (time.perf_counter() - started))
+    return {f"scenarios/s with {n} workers": rate for n, rate in rates.items()}
+
+
+def in_process(title: str, cores: int, cache: str | bool, job: Any, *arguments: Any) -> None:
+    """Print a job's figures. `cache` is a folder; or whether to call `speed_up_compiles` at all."""
+    chosen = set(sorted(os.sched_getaffinity(0))[:cores])
+    started = time.perf_counter()
+    printed = subprocess.check_output(
+        [sys.executable, __file__, "--job", json.dumps([job.__name__, cache, arguments])],
+        preexec_fn=lambda: os.sched_setaffinity(0, chosen),
+    )
+    figures = json.loads(printed)
+    figures = {"from start, s": figures.pop("clock") - started, **figures}
+    cells = "; ".join(f"{name}: {value:.4g}" for name, value in figures.items())
+    print(f"{title} (cores: {len(chosen)})\n    {cells}", flush=True)
+
+
+def main() -> None:
+    parts = ["start", "growth", "sweep", "large"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--large", metavar="FOLDER", help="holds a large case.raw and case.dyr")
+    parser.add_argument("--job", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.job:
+        name, cache, arguments = json.loads(args.job)
+        jax.config.update("jax_enable_x64", True)
+        if cache:
+            jg.speed_up_compiles(None if cache is True else cache)
+        figures = globals()[name](*arguments)
+        print(json.dumps({**figures, "peak memory, MB": peak_mb(), "clock": time.perf_counter()}))
+        return
+
+    with tempfile.TemporaryDirectory() as cache:
+        if "start" in args.only:
+            for job in (first_result, first_gradient):
+                for title, setting in (("plain", False), ("empty cache", cache), ("cached", cache)):
+                    in_process(f"14 buses, {job.__name__}, {title}", 2, setting, job)
+        if "growth" in args.only:
+            for buses in (144, 1152):
+                in_process(f"{buses} buses", 1, True, study_run, buses)
+        if "sweep" in args.only:
+            in_process("Sweep on one core", 1, cache, sweep, 500, [1, 2])
+            in_process("Sweep on two cores", 2, cache, sweep, 500, [1, 2])
+            for count in (1000, 10_000):
+                in_process(f"Sweep of {count}", 2, cache, sweep, count, [2])
+        if "large" in args.only and args.large:
+            in_process("Large case, empty cache", 2, cache, large_case, args.large, False)
+            in_process("Large case, cached", 1, cache, large_case, args.large, True)
+
+
+if __name__ == "__main__":
+    main()

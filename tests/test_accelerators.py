@@ -1,0 +1,67 @@
+"""What can be shown without a GPU or a TPU: that programs lower for them, with no host callback."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxgrid as jg
+
+TS = np.arange(51) / 10
+
+
+def lowest(system):
+    events = [jg.BusFault("bus_7", at=0.5, clear=0.6), jg.TripGenerator("gen_2_1", at=1.0)]
+    return jg.nadir(jg.simulate(system, TS, events, outputs="gen_*.speed", throw=False))
+
+
+def test_a_simulation_and_its_gradient(check_exports):
+    system = jg.cases.kundur().build()
+    check_exports(lowest, system)
+    check_exports(jax.grad(lowest), system)
+    check_exports(jax.vmap(lambda H: lowest(system.set({"gen_1_1.H": H}))), jnp.ones(4))
+    assert "callback" not in jax.jit(lowest).lower(system).as_text()  # So the cache keeps it.
+
+
+def test_the_sparse_network_solve(check_exports):
+    study = jg.cases.frequency_study(144)
+
+    def nadir(params):
+        return jg.nadir(study(params, throw=False))
+
+    check_exports(jax.grad(nadir), study.nominal)
+
+
+def test_a_check_at_run_time_would_be_noticed(check_exports):
+    system, checked = jg.cases.kundur().build(), jax.jit(lambda system: jg.power_flow(system).p)
+    assert "callback" in checked.lower(system).as_text()
+    with pytest.raises((ValueError, NotImplementedError)):
+        check_exports(checked, system)
+
+
+@pytest.fixture(scope="module")
+def surrogate():
+    def decay(p):
+        return jg.Solution(TS, {"speed": 1 + 0.01 * jnp.exp(-p["rate"] * TS) * p["size"]})
+
+    study = jg.Study(decay, {"rate": (0.5, 1.0), "size": (1.0, 2.0)})
+    return jg.CTESN.fit(study, 20, key=jax.random.key(0))
+
+
+def test_a_surrogate(surrogate, check_exports):
+    check_exports(jax.grad(lambda p: surrogate(p)["speed"].sum()), {"rate": 0.7, "size": 1.2})
+
+
+def test_a_saved_surrogate_predicts_in_single_precision(surrogate, tmp_path):
+    jg.save(tmp_path / "surrogate.npz", surrogate)
+    code = (
+        "import jaxgrid as jg, numpy as np; model = jg.load('surrogate.npz');"
+        "sol = model({'rate': 1, 'size': 1.2}); assert sol.ok; np.save('single', sol['speed'])"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    single, double = np.load(tmp_path / "single.npy"), surrogate({"rate": 1, "size": 1.2})["speed"]
+    assert single.dtype == np.float32 and np.ptp(single) > 0.01
+    np.testing.assert_allclose(single, double, atol=1e-6)
