@@ -10,14 +10,15 @@ Matrices: TypeAlias = Float[Array, "*batch n n"]
 
 # From this size OpenBLAS starts threads, which then spin and take the cores from the rest of a run.
 _THREADED, _WORTH_THREADS = 32, 256
-_CACHED = 2**13  # entries
+_FEW = 2**13  # entries, below which a short compile counts for more than a short run.
 
 
 def invert(matrices: Matrices) -> Matrices:
     """Return the inverses, with partial pivoting. That of a singular matrix is not finite."""
     n = matrices.shape[-1]
-    lapack = n > _WORTH_THREADS or (2 < n < _THREADED and matrices.size < _CACHED)
-    on_cpu = _beside_identity if lapack else _gauss_jordan
+    on_cpu: Any = _beside_identity if matrices.size < _FEW else jnp.linalg.inv
+    if n <= 2 or _THREADED <= n <= _WORTH_THREADS:
+        on_cpu = _gauss_jordan
     return lax.platform_dependent(matrices, cpu=on_cpu, default=jnp.linalg.inv)
 
 
