@@ -43,11 +43,11 @@ def raise_unless(
 
     `ok` and `evidence` are those of one scenario. Under `vmap` the first that failed is raised.
     """
+    if is_known(ok) and ok:
+        return result
     evidence = jax.lax.stop_gradient(evidence)
     if is_known(ok, evidence):
-        if not ok:
-            raise explain(jax.tree.map(np.asarray, evidence))
-        return result
+        raise explain(jax.tree.map(np.asarray, evidence))
 
     def on_host(ok: Any, evidence: Any) -> np.ndarray:
         ok = np.asarray(ok)
