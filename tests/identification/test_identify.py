@@ -31,17 +31,19 @@ def test_the_published_model_needs_its_history(plant, options):
     assert tcn.losses.min() < mlp.losses.min() / 3 < mlp.losses[0] / 6
 
 
-def test_seeds_trained_together_are_those_trained_alone(plant, options, model, error):
-    first, second = jg.identify(
-        plant(1500, 0), key=jax.vmap(jax.random.key)(np.r_[0, 1]), **options
-    )
-    # Rounding differs under `vmap`, and 400 steps magnify it.
-    np.testing.assert_allclose(first.losses, model.losses, rtol=0.2)
+def test_seeds_trained_together_are_those_trained_alone(plant, options, error):
+    keys = jax.vmap(jax.random.key)(np.r_[0, 1])
+    # Rounding differs under `vmap`. Long steps magnify it, so the comparison takes short ones.
+    gentle = options | {"learning_rate": 1e-3}
+    first, second = jg.identify(plant(1500, 0), key=keys, **gentle)
+    alone = jg.identify(plant(1500, 0), key=KEY, **gentle)
+    assert alone.losses[-1] < alone.losses[0] / 2
+    np.testing.assert_allclose(first.losses, alone.losses, rtol=0.01)
     assert (
-        np.corrcoef(*(m.networks.tcn.blocks[0].conv1.ravel() for m in (first, model)))[0, 1] > 0.9
+        np.corrcoef(*(m.networks.tcn.blocks[0].conv1.ravel() for m in (first, alone)))[0, 1] > 0.99
     )
     assert not np.allclose(first.networks.tcn.blocks[0].conv1, second.networks.tcn.blocks[0].conv1)
-    assert error(second).max() < 0.1
+    assert all(error(m).max() < 0.1 for m in jg.identify(plant(1500, 0), key=keys, **options))
 
 
 def test_a_killed_fit_resumes_to_the_same_model(plant, options, model, tmp_path, monkeypatch):
