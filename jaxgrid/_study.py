@@ -2,14 +2,20 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ._errors import as_floats
 from ._names import unknown
+from ._ode import ode_function
 from ._solution import Solution
+
+if TYPE_CHECKING:
+    from .grid._events import AbstractEvent
+    from .grid._system import System
 
 Parameters: TypeAlias = Mapping[str, ArrayLike]
 
@@ -34,16 +40,31 @@ def check_parameters(params: Parameters, names: Collection[str]) -> dict[str, Fl
     return values
 
 
+def check_bounds(bounds: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
+    """Return each parameter's lowest and highest value, as floats."""
+    if not isinstance(bounds, Mapping) or not bounds:
+        raise ValueError("`bounds` needs at least one parameter, as in {'gain': (1.0, 2.0)}.")
+    for name, pair in bounds.items():
+        if np.shape(pair) != (2,) or not -math.inf < pair[0] < pair[1] < math.inf:
+            raise ValueError(
+                f"The bounds of {name!r} are {pair}. Give a finite (low, high) with low < high, "
+                "and leave out a parameter that does not vary."
+            )
+    return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
+
+
 class Study:
     """A function from named parameters to a `Solution`, with the box that they range over.
 
     Args:
-        fn: Called as `fn(params, **options)`, where `params` is a dict of scalars. To fit a
-            surrogate it must work under `jit` and `vmap`. The fit passes `ts=` and `throw=False`
-            if `fn` takes them.
+        fn: Called as `fn(params, **options)`, where `params` is a dict of scalars. A surrogate's
+            fit compiles and differentiates it if JAX can, and otherwise calls it as it is. The fit
+            passes `ts=` and `throw=False` if `fn` takes them.
         bounds: The lowest and highest value of each parameter.
         nominal: The parameters of the usual case; the middle of the box by default.
     """
+
+    _training_options: Mapping[str, Any] = {}  # Defaults for the runs of a surrogate's fit.
 
     def __init__(
         self,
@@ -52,19 +73,52 @@ class Study:
         nominal: Mapping[str, float] | None = None,
     ) -> None:
         self.fn = fn
-        self.bounds = {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
-        if not self.bounds:
-            raise ValueError("A study needs at least one parameter in `bounds`.")
-        for name, (low, high) in self.bounds.items():
-            if not -math.inf < low < high < math.inf:
-                raise ValueError(
-                    f"The bounds of {name!r} are ({low}, {high}). Give a finite (low, high) with "
-                    "low < high; a parameter that does not vary belongs inside `fn`."
-                )
+        self.bounds = check_bounds(bounds)
         if nominal is None:
             nominal = {name: (low + high) / 2 for name, (low, high) in self.bounds.items()}
         check_parameters(nominal, self.bounds)
         self.nominal = {name: float(nominal[name]) for name in self.bounds}
+
+    @staticmethod
+    def from_system(
+        system: "System",
+        ts: ArrayLike | Sequence[float],
+        events: Sequence["AbstractEvent"],
+        bounds: Mapping[str, tuple[float, float]],
+        *,
+        relative: bool = False,
+        **options: Any,
+    ) -> "Study":
+        """Return the study of `simulate(system.set(params), ts, events, **options)`.
+
+        Args:
+            bounds: By path. A pattern is one parameter, which sets all that it fits.
+            relative: Whether a parameter is a factor on the system's present values.
+        """
+        from .grid._study import system_study  # A study itself knows no physics.
+
+        return system_study(system, ts, events, check_bounds(bounds), relative, options)
+
+    @staticmethod
+    def from_ode(
+        rhs: Callable[[Array, Any, dict[str, Array]], Any],
+        y0: Any,
+        ts: ArrayLike | Sequence[float],
+        bounds: Mapping[str, tuple[float, float]],
+        *,
+        nominal: Mapping[str, float] | None = None,
+        **options: Any,
+    ) -> "Study":
+        """Return the study of `y' = rhs(t, y, params)`, which may be stiff.
+
+        Args:
+            rhs: Written in JAX. It takes and returns what `y0` is.
+            y0: The state at the start: a dict of numbers, whose keys name the outputs; or an array,
+                with outputs `y0`, `y1` and so on; or a function of `params` that returns either.
+            options: `start=`, if that is before `ts[0]`; `rtol=` (1e-8), `atol=` (1e-12) and
+                `max_steps=` (20,000). A call takes these too, and `ts=`, `outputs=` and `throw=`.
+        """
+        return Study(ode_function(rhs, y0, ts, options), bounds, nominal)
 
     def __call__(self, params: Parameters, **options: Any) -> Solution:
         """Run the study at `params`. `options`, such as `ts=` and `outputs=`, go to `fn`."""

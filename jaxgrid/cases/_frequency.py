@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from numbers import Integral
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import jax
@@ -26,7 +27,7 @@ from ._networks import TRIP, network, renumbered, tie
 _BOUNDS = {"cig": (0.1, 0.8), "gfm": (0.1, 0.4)}
 _TRIP_TIME, _TRIP_SHARE, _TRIP_DISPATCH = 10.0, 0.04, 0.7
 _BLOCK, _BLOCK_OFFSET, _BLOCK_TIES = 144, 1000, (8, 48, 98, 138)
-_MAX_BUSES = 16 * _BLOCK  # The network's dense factors take about 170 MB each at this size.
+_MAX_BUSES = 16 * _BLOCK
 
 
 def _shares(cig: Any, gfm: Any) -> dict[str, Any]:
@@ -104,6 +105,9 @@ class FrequencyStudy(Study):
         outputs: The default outputs: the speeds of the surviving machines, the voltages of the
             buses with line charging, and the line currents, in the frame of the slack machine.
     """
+
+    # At the default tolerance, the solver's error would be as large as a surrogate's.
+    _training_options = MappingProxyType({"rtol": 1e-8, "atol": 1e-8})
 
     def __init__(self, buses: int) -> None:
         nominal = {"cig": 0.23, "gfm": 3 / 23} if buses == 14 else {"cig": 0.17, "gfm": 2 / 17}

@@ -3,17 +3,12 @@
 import os
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-
 from .._archive import arrays_of, opened, static_fields, write
 from ..identification._arx import ARX
 from ..identification._files import read_arx, read_neural_ode, write_predictor
 from ..identification._neural_ode import NeuralODE
 from ..surrogates._ctesn import CTESN
-from ..surrogates._rbf import CubicRBF
-from ..surrogates._reservoir import Reservoir
+from ..surrogates._files import read_ctesn
 
 
 def save(path: str | os.PathLike[str], model: CTESN | NeuralODE | ARX) -> None:
@@ -38,41 +33,4 @@ def load(path: str | os.PathLike[str]) -> Any:
         return _READERS[header["kind"]](header, arrays)
 
 
-def _read_ctesn(header: dict[str, Any], arrays: Any) -> CTESN:
-    names = {key: tuple(header[key]) for key in ("parameters", "names", "machines")}
-    sizes = {key: len(value) for key, value in names.items()}
-
-    def read(key: str, *axes: str | int, kind: type = float, finite: bool = True) -> jax.Array:
-        array = np.asarray(arrays[key], kind)
-        pairs = zip(axes, array.shape, strict=False)
-        expected = tuple(sizes.setdefault(a, n) if isinstance(a, str) else a for a, n in pairs)
-        if array.ndim != len(axes) or array.shape != expected:
-            raise TypeError(f"{key} has the shape {array.shape}")
-        if not (np.isfinite(array) if finite else ~np.isnan(array)).all():
-            raise TypeError(f"{key} is not finite")
-        return jnp.asarray(array)
-
-    centres = read("interpolant.centres", "runs", "parameters")
-    cardinal = read("interpolant.cardinal", sum(centres.shape) + 1, "runs")
-    features = {"rbf": "k", "least_squares": "size"}[header["readout"]]
-    return CTESN(
-        method=header["method"],
-        readout=header["readout"],
-        parameters=names["parameters"],
-        names=names["names"],
-        machines=names["machines"],
-        frequency=float(header["frequency"]),
-        box=read("box", "parameters", 2),
-        ts=read("ts", "times"),
-        grid=read("grid", "k"),
-        interpolant=CubicRBF(centres, cardinal),
-        reservoir=Reservoir(
-            read("reservoir.states", "size", "k"), read("reservoir.slopes", "size", "k")
-        ),
-        coefficients=read("coefficients", "runs", "names", features),
-        event_times=read("event_times", "runs", "events", finite=False),
-        online=read("online", "machines", kind=bool),
-    )
-
-
-_READERS = {"CTESN": _read_ctesn, "NeuralODE": read_neural_ode, "ARX": read_arx}
+_READERS = {"CTESN": read_ctesn, "NeuralODE": read_neural_ode, "ARX": read_arx}

@@ -1,25 +1,23 @@
-"""The continuous-time echo state network of Roberts et al. (2022)."""
+"""The continuous-time echo state network of Roberts et al. (2022), as users call it."""
 
-from collections.abc import Mapping
-from functools import lru_cache
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypeAlias, overload
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._errors import is_known, require_float64
-from .._names import Patterns, as_patterns, select
-from .._solution import Directory, Solution, Table, check_times
+from .._names import Patterns, as_patterns
+from .._solution import Solution, check_times
 from .._study import Parameters, Study, check_parameters
-from ._rbf import CubicRBF, linear_rbf
-from ._reservoir import Reservoir, drive, locate
-from ._runs import run_study
-from ._sampling import check_spread, corners_and_hypercube, distinct, given_points
+from ._estimate import Metric, error_bound
+from ._fit import fit_published, fit_runs, fit_study
+from ._foreign import gather
+from ._model import EDGE, Model, predict
+from ._tolerance import Tolerance
 
-_EDGE = 1e-9  # A query this share outside the box or the span is only off by rounding.
+Between: TypeAlias = Literal["cubic", "linear", "reservoir"]
 
 
 def _check_choice(name: str, value: str, *choices: str) -> None:
@@ -27,38 +25,21 @@ def _check_choice(name: str, value: str, *choices: str) -> None:
         raise ValueError(f"`{name}` is {value!r}, but must be {' or '.join(map(repr, choices))}.")
 
 
-class CTESN(eqx.Module):
-    r"""A surrogate of a `Study`, called as the study is. Make one with `CTESN.fit`.
+class CTESN(Model):
+    """A surrogate of a `Study`, called as the study is. Make one with `fit` or `from_runs`.
 
-    A reservoir $r(t)$ is driven by the nominal run. Each training run $x_i$ is fitted by a readout
-    of $r$, and the readouts are interpolated over the parameters $p$ by a cubic radial function.
-    Both fits are linear in their data, so with the radial readout the prediction on the training
-    grid is $\sum_i w_i(p) x_i(t_k)$ whatever the reservoir is. That sum is what a call computes.
+    A reservoir $r(t)$ is driven by the nominal run. Each training run $x_i$ is fitted by a radial
+    readout of $r$, and the readouts are interpolated over the parameters $p$ by radial functions.
+    Both fits are linear in their data, so on the training grid the prediction is
+    $\\sum_i w_i(p) x_i(t_k)$ whatever the reservoir is. That sum is what a call computes.
 
     Attributes:
         parameters: The names of the parameters.
         names: The names of the outputs.
-        box: Each parameter's lowest and highest value.
         ts: The times of a prediction by default, s.
-        grid: The training grid, s.
-        coefficients: For each run and output: its values on the grid, with the radial readout;
-            its weights on the reservoir's states, with the least-squares one.
+        grid: The times at which the training runs were kept, s.
+        sensitivities: Whether the runs had derivatives in the parameters.
     """
-
-    method: str = eqx.field(static=True)
-    readout: str = eqx.field(static=True)
-    parameters: tuple[str, ...] = eqx.field(static=True)
-    names: tuple[str, ...] = eqx.field(static=True)
-    machines: tuple[str, ...] = eqx.field(static=True)
-    frequency: float = eqx.field(static=True)
-    box: Float[Array, "parameters 2"]
-    ts: Float[Array, " times"]
-    grid: Float[Array, " k"]
-    interpolant: CubicRBF
-    reservoir: Reservoir
-    coefficients: Float[Array, "runs outputs features"]
-    event_times: Float[Array, "runs events"]
-    online: Bool[Array, " machines"]
 
     @staticmethod
     def fit(
@@ -66,9 +47,12 @@ class CTESN(eqx.Module):
         samples: int = 20,
         *,
         key: PRNGKeyArray,
-        method: Literal["paper"] = "paper",
-        readout: Literal["rbf", "least_squares"] = "rbf",
+        method: Literal["kriging", "paper"] = "kriging",
         points: Mapping[str, ArrayLike] | ArrayLike | None = None,
+        sensitivities: bool | None = None,
+        tolerance: Tolerance | None = None,
+        max_samples: int = 200,
+        readout: Literal["rbf", "least_squares"] = "rbf",
         batch_size: int | None = None,
         **options: Any,
     ) -> "CTESN":
@@ -76,47 +60,53 @@ class CTESN(eqx.Module):
 
         Args:
             study: What to stand in for.
-            samples: The number of runs: the corners of the box, then a Latin hypercube.
-            key: Draws the hypercube and the reservoir.
-            method: The method as published.
-            readout: The published linear radial function of the reservoir, or a matrix.
+            samples: The number of runs, besides one at the nominal point that sets the time grid.
+            key: Draws the design and the reservoir.
+            method: `"kriging"` chooses its runs and its kernel; `"paper"` is as published.
             points: The runs, in place of `samples`: an array of values for each parameter.
+            sensitivities: Whether each run also gives its derivatives in the parameters. By
+                default it does if JAX can take them and that makes 4,000 trajectories at most.
+            tolerance: Add runs until `error` is within this all over the box, or warn. It is one
+                number for all outputs, or a dict such as `{"bus_*": 1e-4, jg.nadir: 1e-3}`.
+            max_samples: The most runs to make for a `tolerance`.
+            readout: The published linear radial function of the reservoir, or a matrix.
             batch_size: As in `sweep`, which makes the runs.
             options: Passed to every run of the study, such as `outputs=` and `rtol=`.
         """
         require_float64("Fitting a surrogate")
         if not isinstance(study, Study):
             raise ValueError(f"`fit` takes a `jg.Study(fn, bounds)`, not a {type(study).__name__}.")
-        _check_choice("method", method, "paper")
+        _check_choice("method", method, "kriging", "paper")
         _check_choice("readout", readout, "rbf", "least_squares")
-        design_key, reservoir_key = jax.random.split(key)
-        if points is None:
-            points = corners_and_hypercube(study.bounds, samples, design_key)
-        design = distinct(given_points(points, study.bounds), study.bounds)
-        check_spread(design, study.bounds)
-        runs = run_study(study, design, batch_size, options)
-        check_spread(runs.points, study.bounds)
+        common = study, samples, points, readout, batch_size, options, key
+        if method == "kriging":
+            return CTESN(**vars(fit_study(*common, sensitivities, tolerance, max_samples)))
+        if sensitivities or tolerance is not None:
+            raise ValueError("The paper's method takes no `sensitivities` or `tolerance`.")
+        return CTESN(**vars(fit_published(*common)))
 
-        grid, coefficients = jnp.asarray(runs.grid), jnp.asarray(runs.values)
-        reservoir = drive(grid, jnp.asarray(runs.nominal), reservoir_key)
-        if readout == "least_squares":
-            coefficients = coefficients @ jnp.linalg.pinv(reservoir.states)
-        return CTESN(
-            method=method,
-            readout=readout,
-            parameters=tuple(study.bounds),
-            names=runs.template.names,
-            machines=runs.template.machines,
-            frequency=runs.template.frequency,
-            box=jnp.array(list(study.bounds.values())),
-            ts=runs.template.ts,
-            grid=grid,
-            interpolant=CubicRBF.through(jnp.asarray(runs.points)),
-            reservoir=reservoir,
-            coefficients=coefficients,
-            event_times=jnp.asarray(runs.event_times),
-            online=runs.template.online,
-        )
+    @staticmethod
+    def from_runs(
+        points: Mapping[str, ArrayLike],
+        runs: Iterable[Solution],
+        *,
+        bounds: Mapping[str, tuple[float, float]] | None = None,
+        ts: ArrayLike | None = None,
+        key: PRNGKeyArray | None = None,
+    ) -> "CTESN":
+        """Fit to trajectories from another simulator. Unusable ones are left out with a warning.
+
+        Args:
+            points: For each parameter, its value in every run.
+            runs: A `jg.Solution(ts, {name: values})` for each, at times of its own. A time may
+                be repeated, for the values before and after an event.
+            bounds: The box; by default the least that holds the points.
+            ts: The times to keep; by default those of the run that has most.
+            key: Draws the reservoir.
+        """
+        require_float64("Fitting a surrogate")
+        key = jax.random.key(0) if key is None else key
+        return CTESN(**vars(fit_runs(gather(points, runs, bounds, ts), key)))
 
     @property
     def bounds(self) -> dict[str, tuple[float, float]]:
@@ -129,7 +119,12 @@ class CTESN(eqx.Module):
     @property
     def points(self) -> dict[str, Float[Array, " runs"]]:
         """The parameters of the training runs."""
-        return dict(zip(self.parameters, self.interpolant.centres.T, strict=True))
+        return dict(zip(self.parameters, self.centres.T, strict=True))
+
+    @property
+    def failed(self) -> dict[str, Float[Array, " failures"]]:
+        """The parameters of the runs that failed and were left out."""
+        return dict(zip(self.parameters, self.failures.T, strict=True))
 
     def __call__(
         self,
@@ -137,7 +132,7 @@ class CTESN(eqx.Module):
         *,
         ts: ArrayLike | None = None,
         outputs: Patterns = "*",
-        between: Literal["linear", "reservoir"] = "linear",
+        between: Between | None = None,
     ) -> Solution:
         """Predict. Outside the box the result is an extrapolation, and its `ok` is false.
 
@@ -145,78 +140,55 @@ class CTESN(eqx.Module):
             params: A number for each parameter.
             ts: Any times within the span of the training runs, s.
             outputs: Names or patterns of the outputs to predict.
-            between: How to fill in between the times of the grid: linearly, as published, or by
-                evaluating the readout on the reservoir, which is far slower.
+            between: How to fill in between the times of the grid: by cubics; linearly, which is
+                the paper's default; or by the readout of the reservoir, which is far slower.
         """
-        _check_choice("between", between, "linear", "reservoir")
-        if between == "reservoir" or self.readout == "least_squares":
+        return predict(self, *self._query(params, ts, outputs, between))
+
+    @overload
+    def error(self, params: Parameters, metric: None = None, **options: Any) -> Solution: ...
+
+    @overload
+    def error(self, params: Parameters, metric: Metric, **options: Any) -> Any: ...
+
+    def error(
+        self, params: Parameters, metric: Callable[[Solution], Any] | None = None, **options: Any
+    ) -> Any:
+        """Return a 95% bound on a prediction's error, estimated from the training runs alone.
+
+        Args:
+            params: A number for each parameter.
+            metric: A JAX function of a solution, such as `jg.nadir`; the bound is then on its
+                result. Without one, it is a `Solution` with the bound on each output at each time.
+            options: As in a prediction: `ts=`, `outputs=` and `between=`.
+        """
+        require_float64("An error estimate")
+        if metric is not None and not callable(metric):
+            raise ValueError(f"`metric` is {metric!r}, but must be a function such as `jg.nadir`.")
+        return error_bound(self, *self._query(params, **options), metric)
+
+    def _query(
+        self,
+        params: Parameters,
+        ts: ArrayLike | None = None,
+        outputs: Patterns = "*",
+        between: Between | None = None,
+    ) -> tuple[tuple[Array, ...], Array, tuple[str, ...], str]:
+        between = between or self.usual_between
+        _check_choice("between", between, "cubic", "linear", "reservoir")
+        if between == "reservoir":
             require_float64("A prediction through the reservoir")
         values = check_parameters(params, self.parameters)
         if ts is not None and is_known(ts, self.grid):
             first, last = np.asarray(self.grid)[[0, -1]]
             for t in np.ravel(ts)[
-                np.abs(np.ravel(ts) - (first + last) / 2) > (0.5 + _EDGE) * (last - first)
+                np.abs(np.ravel(ts) - (first + last) / 2) > (0.5 + EDGE) * (last - first)
             ]:
                 raise ValueError(f"`ts` holds {t} s, but the surrogate spans {first} to {last} s.")
         times = self.ts if ts is None else check_times(ts)
-        return _predict(self, tuple(values.values()), times, as_patterns(outputs), between)
+        return tuple(values.values()), times, as_patterns(outputs), between
 
     def __repr__(self) -> str:
-        runs, outputs, _ = self.coefficients.shape
-        return f"CTESN({outputs} outputs of {list(self.parameters)}, from {runs} runs)"
-
-
-@lru_cache(maxsize=64)
-def _rows(names: tuple[str, ...], patterns: tuple[str, ...]) -> tuple[np.ndarray, Directory]:
-    row = {name: i for i, name in enumerate(names)}
-    chosen = select(patterns, row, "output of this surrogate")
-    return np.array([row[name] for name in chosen]), Directory(
-        (n, (0, i)) for i, n in enumerate(chosen)
-    )
-
-
-def _inside(x: Array, low: Array, high: Array) -> Bool[Array, ""]:
-    slack = _EDGE * (high - low)
-    return jnp.all((x >= low - slack) & (x <= high + slack))
-
-
-@jax.jit(static_argnums=(3, 4))
-def _predict(
-    model: CTESN, values: tuple[Array, ...], ts: Array, outputs: tuple[str, ...], between: str
-) -> Solution:
-    p, grid = jnp.stack(values), model.grid
-    ok = _inside(p, *model.box.T) & _inside(ts, grid[0], grid[-1])
-    weights = model.interpolant.weights(jnp.where(jnp.isfinite(p), p, model.box.mean(axis=1)))
-    times = jnp.where(ts >= grid[0], jnp.where(ts <= grid[-1], ts, grid[-1]), grid[0])
-    rows, directory = _rows(model.names, outputs)
-    everything = np.array_equal(rows, np.arange(len(model.names)))
-    runs = model.coefficients if everything else model.coefficients[:, rows]
-    mixed = jnp.tensordot(weights, runs, 1, precision="highest")
-    # The weights sum to 1 but for rounding, which in single precision a large mean would amplify.
-    mixed += (1 - weights.sum()) * runs[0]
-
-    def linear(series: Array) -> Array:
-        left, s = locate(grid, times)
-        return (1 - s) * series[:, left] + s * series[:, left + 1]
-
-    reservoir = model.reservoir
-    if model.readout == "least_squares":
-        series = mixed @ (
-            linear(reservoir.states) if between == "linear" else reservoir.at(grid, times)
-        )
-    elif between == "linear":
-        series = linear(mixed)
-    else:
-        series = linear_rbf(reservoir.states.T, mixed, reservoir.at(grid, times).T)
-
-    events = model.event_times
-    varies = jnp.isfinite(events).all(axis=0) & (events != events[0]).any(axis=0)
-    return Solution(
-        ts,
-        Table((series,), directory),
-        ok=ok,
-        frequency=model.frequency,
-        event_times=jnp.where(varies, weights @ jnp.where(varies, events, 0), events[0]),
-        machines=model.machines,
-        online=model.online,
-    )
+        runs = f"{len(self.centres)} runs" + " with sensitivities" * self.sensitivities
+        failed = f"; {len(self.failures)} failed" if len(self.failures) else ""
+        return f"CTESN({len(self.names)} outputs of {list(self.parameters)}, from {runs}{failed})"

@@ -9,25 +9,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-
-def locate(
-    grid: Float[Array, " k"], ts: Float[Array, " t"]
-) -> tuple[Int[Array, " t"], Float[Array, " t"]]:
-    """Return the interval of the grid that holds each time, and how far along it that is."""
-    left = jnp.clip(jnp.searchsorted(grid, ts) - 1, 0, len(grid) - 2)
-    return left, (ts - grid[left]) / (grid[left + 1] - grid[left])
+from ._times import locate
 
 
 class Reservoir(eqx.Module):
-    r"""The solution of $\dot r = \tanh(A r + W_{in} z(t))$, with its slopes, on the time grid."""
+    r"""The solution of $\dot r = \tanh(A r + W_{in} z(t))$, with its slopes, on the time grid.
 
+    Attributes:
+        clock: The reservoir's own time at each time of the grid.
+    """
+
+    clock: Float[Array, " k"]
     states: Float[Array, "size k"]
     slopes: Float[Array, "size k"]
 
     def at(self, grid: Float[Array, " k"], ts: Float[Array, " t"]) -> Float[Array, "size t"]:
         """Return $r$ at any times, by cubic Hermite interpolation."""
         left, s = locate(grid, ts)
-        h = grid[left + 1] - grid[left]
+        h = self.clock[left + 1] - self.clock[left]
         r0, r1 = self.states[:, left], self.states[:, left + 1]
         k0, k1 = h * self.slopes[:, left], h * self.slopes[:, left + 1]
         bend = (1 - s) * (k0 - (r1 - r0)) - s * (k1 - (r1 - r0))
@@ -45,7 +44,7 @@ def random_graph(nodes: int, key: PRNGKeyArray) -> Int[np.ndarray, "2 edges"]:
 
 
 def drive(
-    grid: Float[Array, " k"], nominal: Float[Array, "outputs k"], key: PRNGKeyArray
+    clock: Float[np.ndarray, " k"], nominal: Float[np.ndarray, "outputs k"], key: PRNGKeyArray
 ) -> Reservoir:
     """Integrate a reservoir of twice as many states as there are outputs.
 
@@ -53,11 +52,11 @@ def drive(
     and $r(0)$ are standard normal, and $A$ is the adjacency matrix of `random_graph`.
     """
     graph_key, key = jax.random.split(key)
-    reservoir, ok = _integrate(grid, nominal, random_graph(2 * len(nominal), graph_key), key)
+    reservoir, ok = _integrate(clock, nominal, random_graph(2 * len(nominal), graph_key), key)
     if not ok:
         raise RuntimeError(
-            f"The reservoir could not be integrated from {grid[0]} to {grid[-1]}. Its time scale "
-            "is about 1, so measure the study's time in larger units."
+            f"The reservoir could not be integrated from {clock[0]} to {clock[-1]}. Its time "
+            "scale is about 1, so use the default `method`, or measure time in larger units."
         )
     return reservoir
 
@@ -89,4 +88,4 @@ def _integrate(grid: Array, nominal: Array, edges: Any, key: Array) -> tuple[Res
         throw=False,
     )
     slopes = jax.vmap(rate, (0, 0, None))(grid, solution.ys, None)
-    return Reservoir(solution.ys.T, slopes.T), solution.result == diffrax.RESULTS.successful
+    return Reservoir(grid, solution.ys.T, slopes.T), solution.result == diffrax.RESULTS.successful

@@ -1,98 +1,147 @@
-"""Running a study at its training points."""
+"""The training runs: gathered on one time grid, with a record of those that failed."""
 
 import warnings
-from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Bool, Float, Int
 
 from .._solution import Solution
-from .._study import Study
-from .._sweep import sweep_quietly
-from ._sampling import Points
+from ._sampling import Bounds, Points, check_spread
+from ._times import Times, parted, stencils
+from ._traces import Store
 
-_LEAST_INTERVALS = 80  # The paper caps the steps of its 80 s nominal run at 1 s.
-_MAX_VALUES = 2**29  # 4 GB of trajectories.
-
-
-class Runs(NamedTuple):
-    """The runs that succeeded, sampled on the time grid of the nominal one.
-
-    Attributes:
-        template: The nominal solution at the study's own times.
-    """
-
-    template: Solution
-    grid: Float[np.ndarray, " k"]
-    nominal: Float[np.ndarray, "outputs k"]
-    points: Points
-    values: Float[np.ndarray, "points outputs k"]
-    event_times: Float[np.ndarray, "points events"]
+_MAX_VALUES = 2**24  # Of one run. The store then takes 4 GB.
 
 
-def time_grid(step_times: Float[Array, " steps"]) -> Float[np.ndarray, " k"]:
-    """Return the solver's accepted times, with long steps divided evenly."""
-    steps = np.unique(step_times)
-    longest = (steps[-1] - steps[0]) / _LEAST_INTERVALS
-    pieces = [
-        np.linspace(a, b, int(np.ceil((b - a) / longest - 1e-9)) or 1, endpoint=False)
-        for a, b in pairwise(steps)
-    ]
-    return np.concatenate([*pieces, steps[-1:]])
+class Run(NamedTuple):
+    """One run. Along the first axis come its values, then any slopes per width of the box."""
+
+    ts: Times
+    series: Float[np.ndarray, "data outputs times"]
+    event_times: Float[np.ndarray, "data events"]
 
 
-def _run(study: Study, options: dict[str, Any], point: Array) -> tuple[Array, Array, Array]:
-    solution = study(dict(zip(study.bounds, point, strict=True)), **options)
-    values = solution[solution.names]
-    return values, solution.event_times, solution.ok & jnp.isfinite(values).all()
-
-
-def run_study(
-    study: Study, points: Points, batch_size: int | None, options: Mapping[str, Any]
-) -> Runs:
-    """Run the nominal point to find the time grid, then it and `points` on that grid."""
-    # As arrays, tolerances are traced and changing them compiles nothing.
-    options = {k: jnp.asarray(v) if isinstance(v, float) else v for k, v in options.items()}
-    rows = np.vstack([list(study.nominal.values()), points])
-    template = study(study.nominal, **options)
-    _check_nominal(study, template)
-    grid = np.asarray(template.ts)
-    if template.step_times is not None and study._takes("ts"):
-        grid = time_grid(template.step_times)
-        options["ts"] = jnp.asarray(grid)
-    if len(grid) < 2 or np.diff(grid).min() <= 0:
-        raise ValueError("A surrogate needs a study whose times increase, and at least two.")
-    if len(rows) * len(template.names) * len(grid) > _MAX_VALUES:
-        raise ValueError(
-            f"{len(rows)} runs of {len(template.names)} outputs at {len(grid)} times would "
-            f"pass {_MAX_VALUES * 8 // 2**30} GB. Keep fewer with `outputs=` or `samples=`."
-        )
-    if study._takes("throw"):
-        options["throw"] = False
-
-    run = jax.tree_util.Partial(_run, study, options)
-    values, event_times, ok = sweep_quietly(
-        run, rows, None, batch_size, None, "Training runs"
-    ).values
-    nominal, ok[0] = values[0], False
-    failed = [dict(zip(study.bounds, row, strict=True)) for row in points[~ok[1:]].tolist()]
-    if failed:
-        warnings.warn(
-            f"The study failed at {failed}, so the surrogate leaves those runs out and is not to "
-            "be trusted near them. Call the study there to see why.",
-            stacklevel=3,
-        )
-    return Runs(template, grid, nominal, rows[ok], values[ok], event_times[ok])
-
-
-def _check_nominal(study: Study, solution: Any) -> None:
+def outcome(solution: Any, names: tuple[str, ...] | None = None) -> Run | str:
+    """Return a solution as a run with these outputs, or why it failed."""
     if not isinstance(solution, Solution):
         raise ValueError(
-            f"The study returned a {type(solution).__name__}. Return `jg.Solution(ts, outputs)`."
+            f"A run is a {type(solution).__name__}. Make it a `jg.Solution(ts, {{name: values}})`."
         )
-    if not solution.ok or not np.isfinite(solution[solution.names]).all():
-        raise ValueError(f"The study failed at its nominal point, {study.nominal}. Choose another.")
+    if solution.ts.ndim != 1:
+        raise ValueError("A run is a batch of solutions. Give one solution for each run.")
+    names = names or solution.names
+    for name in sorted(set(names) - set(solution.names))[:1]:
+        return f"it lacks the output {name!r}"
+    places = solution._table.directory.places
+    blocks = [np.asarray(block) for block in solution._table.blocks]
+    ts = np.asarray(solution.ts)
+    values = np.array([blocks[places[name][0]][places[name][1]] for name in names])
+    if not solution.ok:
+        return "its solution is not ok"
+    if not (np.isfinite(values).all() and np.isfinite(ts).all()):
+        return "it holds values that are not finite"
+    if len(ts) < 2 or np.diff(ts).min() < 0 or ts[0] == ts[-1]:
+        return "its times do not increase"
+    return Run(ts, values[None], np.asarray(solution.event_times)[None])
+
+
+class Runs:
+    """What a surrogate is fitted to.
+
+    Attributes:
+        template: A solution with the names, machines and frequency of all.
+        ts: The times of a prediction by default, s.
+        grid: The times at which runs are kept, s.
+        points: The parameters of the runs that succeeded.
+        failed: Those of the others, each with the reason.
+    """
+
+    def __init__(self, bounds: Bounds, template: Solution, ts: Times, grid: Times) -> None:
+        if len(template.names) * len(grid) > _MAX_VALUES:
+            raise ValueError(
+                f"A run has {len(template.names)} outputs at {len(grid)} times, and a surrogate "
+                f"takes {_MAX_VALUES:,} values at most. Keep fewer with `outputs=` or `ts=`."
+            )
+        self.bounds, self.template, self.ts, self.grid = bounds, template, ts, grid
+        self.points: Points = np.zeros((0, len(bounds)))
+        self.failed: list[tuple[np.ndarray, str]] = []
+        self._known: list[np.ndarray] = []
+        self._events: list[np.ndarray] = []
+
+    def add(self, point: Float[np.ndarray, " parameters"], run: Run | str) -> None:
+        run = self.on_grid(run)
+        if isinstance(run, str):
+            self.failed.append((point, run))
+            return
+        if not len(self.points):
+            self.store = Store(run.series[0].copy())
+        known = np.isfinite(run.series).all(axis=(1, 2))
+        data = np.where(known[:, None, None], run.series, 0)
+        data[0] -= self.store.origin
+        self.store.add(data)
+        self.points = np.vstack([self.points, point])
+        self._known.append(known)
+        self._events.append(run.event_times)
+
+    def on_grid(self, run: Run | str) -> Run | str:
+        """A run at other times loses its slopes, since those times move with the parameters."""
+        if isinstance(run, str) or np.array_equal(parted(run.ts), self.grid):
+            return run
+        first, last = self.grid[[0, -1]]
+        slack = 1e-6 * (last - first)
+        if run.ts[0] > first + slack or run.ts[-1] < last - slack:
+            return f"it spans {run.ts[0]:g} to {run.ts[-1]:g} s, not {first:g} to {last:g} s"
+        series = np.full((*run.series.shape[:2], len(self.grid)), np.nan)
+        ts = parted(run.ts)
+        series[0] = stencils(ts, np.clip(self.grid, ts[0], ts[-1]), np)["cubic"](run.series[0])
+        return Run(self.grid, series, run.event_times)
+
+    def default_places(self) -> Int[np.ndarray, " times"]:
+        """Return where on the grid the default times are, or the next ones after them."""
+        return np.unique(np.minimum(np.searchsorted(self.grid, self.ts), len(self.grid) - 1))
+
+    @property
+    def known(self) -> Bool[np.ndarray, "runs data"]:
+        """Which values and slopes the store holds. The others are zero there."""
+        return np.array(self._known)
+
+    @property
+    def tried(self) -> Points:
+        """The parameters of all runs, with the failed ones last."""
+        return np.vstack([self.points, *(point for point, _ in self.failed)])
+
+    def events(self) -> tuple[Float[np.ndarray, " events"], Float[np.ndarray, "runs*data events"]]:
+        """Return the first run's event times, and the data of how all differ from those."""
+        if len({events.shape for events in self._events}) > 1:
+            raise ValueError("The runs differ in their number of `event_times`. Give all the same.")
+        data = np.array(self._events)
+        usable = np.isfinite(data).all(axis=(0, 1))
+        first = data[0, 0].copy()
+        data = np.where(usable & self.known[..., None], data, 0)
+        data[:, 0] -= data[0, 0].copy()
+        return first, data.reshape(self.known.size, -1)
+
+    def _failures(self) -> str:
+        cases = [
+            f"at {dict(zip(self.bounds, point.tolist(), strict=True))}, {reason}"
+            for point, reason in self.failed[:5]
+        ]
+        return f"{len(self.failed)} of {len(self.tried)} runs failed: {'; '.join(cases)}"
+
+    def check(self) -> None:
+        """Raise unless enough runs succeeded to fit to."""
+        try:
+            check_spread(self.points, self.bounds)
+        except ValueError as error:
+            if not self.failed:
+                raise
+            raise ValueError(f"{self._failures()}. {error}") from None
+
+    def report(self) -> None:
+        if self.failed:
+            warnings.warn(
+                f"{self._failures()}. The surrogate leaves them out, lists them in `failed`, and "
+                "is not to be trusted near them.",
+                stacklevel=4,
+            )

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 import scipy
-from jaxtyping import ArrayLike, Float, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from .._names import unknown
 
@@ -15,18 +15,22 @@ Points = Float[np.ndarray, "points parameters"]
 Bounds = Mapping[str, tuple[float, float]]
 
 MAX_POINTS = 5000  # The interpolation is dense: its matrix then takes 200 MB.
-# As shares of the box. Closer or flatter points turn the solver's noise into wild slopes.
-_TOO_CLOSE, _TOO_FLAT = 1e-4, 1e-3
+_TOO_FLAT = 1e-3  # As a share of the box. Flatter points turn the solver's noise into wild slopes.
 
 
-def _check_count(count: int) -> None:
+def check_count(count: int) -> None:
     if count > MAX_POINTS:
         raise ValueError(f"A surrogate takes {MAX_POINTS} training points at most, not {count}.")
 
 
-def _unit_points(points: Points, bounds: Bounds) -> Points:
+def unit_points(points: Points, bounds: Bounds) -> Points:
     low, high = np.array(list(bounds.values())).T
     return (points - low) / (high - low)
+
+
+def box_points(unit: Points, bounds: Bounds) -> Points:
+    low, high = np.array(list(bounds.values())).T
+    return np.clip(low + unit * (high - low), low, high)
 
 
 def corners_and_hypercube(bounds: Bounds, samples: int, key: PRNGKeyArray) -> Points:
@@ -37,13 +41,12 @@ def corners_and_hypercube(bounds: Bounds, samples: int, key: PRNGKeyArray) -> Po
             f"`samples` is {samples!r}, but must be a whole number that covers the {2**dimension} "
             "corners of the box. Raise it, or choose the runs yourself with `points=`."
         )
-    _check_count(samples)
+    check_count(samples)
     inner = samples - 2**dimension
     order_key, offset_key = jax.random.split(key)
     strata = np.argsort(jax.random.uniform(order_key, (inner, dimension)), axis=0)
     hypercube = (strata + np.asarray(jax.random.uniform(offset_key, strata.shape))) / max(inner, 1)
-    low, high = np.array(list(bounds.values())).T
-    return np.vstack([list(itertools.product(*bounds.values())), low + hypercube * (high - low)])
+    return np.vstack([list(itertools.product(*bounds.values())), box_points(hypercube, bounds)])
 
 
 def given_points(points: Mapping[str, ArrayLike] | ArrayLike, bounds: Bounds) -> Points:
@@ -60,8 +63,8 @@ def given_points(points: Mapping[str, ArrayLike] | ArrayLike, bounds: Bounds) ->
         raise ValueError(
             f"`points` has shape {rows.shape}, but needs a row of {list(bounds)} for each run."
         )
-    _check_count(len(rows))
-    for row, column in np.argwhere(~(np.abs(_unit_points(rows, bounds) - 0.5) <= 0.5 + 1e-9)):
+    check_count(len(rows))
+    for row, column in np.argwhere(~(np.abs(unit_points(rows, bounds) - 0.5) <= 0.5 + 1e-9)):
         name = list(bounds)[column]
         raise ValueError(
             f"Training point {row} has {name} = {rows[row, column]}, outside {bounds[name]}. "
@@ -70,27 +73,25 @@ def given_points(points: Mapping[str, ArrayLike] | ArrayLike, bounds: Bounds) ->
     return rows
 
 
-def distinct(points: Points, bounds: Bounds) -> Points:
-    """Return the points without repeats, which would add nothing and make the fit singular."""
-    pairs = scipy.spatial.KDTree(_unit_points(points, bounds)).query_pairs(
-        _TOO_CLOSE, output_type="ndarray"
-    )
-    repeats = np.unique(pairs[:, 1])
+def distinct(points: Points, bounds: Bounds, within: float = 1e-9) -> Int[np.ndarray, " kept"]:
+    """Return the positions of the points that repeat no earlier one, `within` a share of the box."""
+    tree = scipy.spatial.KDTree(unit_points(points, bounds))
+    repeats = np.unique(tree.query_pairs(within, output_type="ndarray")[:, 1])
     if len(repeats):
         message = f"Training points {repeats.tolist()} repeat earlier ones, and are left out."
         warnings.warn(message, stacklevel=4)
-    return np.delete(points, repeats, axis=0)
+    return np.delete(np.arange(len(points)), repeats)
 
 
 def check_spread(points: Points, bounds: Bounds) -> None:
-    """Raise unless the points vary in every direction, as a linear trend needs."""
-    unit = _unit_points(points, bounds)
-    if len(unit) > len(bounds):
+    """Raise unless the points vary in every direction, with one to spare for the error."""
+    unit = unit_points(points, bounds)
+    if len(unit) >= len(bounds) + 2:
         spread = np.linalg.svd(unit - unit.mean(axis=0), compute_uv=False)
         if spread[-1] > _TOO_FLAT * spread[0]:
             return
     raise ValueError(
         f"The {len(points)} training points are too few, or are collinear (they lie on one line or "
-        f"plane), so they cannot tell the effects of {list(bounds)} apart. Add points off that "
-        "line, such as the corners of the box."
+        f"plane), so they cannot tell the effects of {list(bounds)} apart. It takes {len(bounds) + 2} "
+        "at least. Add points off that line, such as the corners of the box."
     )

@@ -1,0 +1,85 @@
+r"""A surrogate's error, from how it predicts training runs that are left out.
+
+The kernel says how the error varies over the box, as a standard deviation $\sigma(p)$. Run $i$ when
+left out has an error $\sigma_i z_i$, which is a whole trajectory. The error at $p$ is taken to be like
+$\sigma(p) z_i$, and more so for the runs nearby. Adding each of these to the prediction shows what
+they do to any metric.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._solution import Solution
+from ._model import Model, predict, rows_of
+from ._times import stencils
+
+Metric: TypeAlias = Callable[[Solution], Any]
+X = dict(power=2.0, h=1.0)
+
+
+def _nearness(u: Float[Array, " d"], centres: Float[Array, "runs d"]) -> Float[Array, " runs"]:
+    """Return weights that sum to 1, and fall off beyond the nearest few runs."""
+    squared = jnp.sum((u - centres) ** 2, axis=1)
+    weights = (1 + squared / (X["h"] * jnp.sort(squared)[2])) ** -X["power"]
+    return weights / weights.sum()
+
+
+def _quantile(weights: Float[Array, " runs"]) -> Float[Array, ""]:
+    """Return Student's 97.5% quantile, by its series, for the runs that the weights amount to."""
+    inverse = jnp.sum(weights**2)
+    return 1.96 + inverse * (2.37 + inverse * (2.82 + inverse * 2.56))
+
+
+def _root(x: Array) -> Array:
+    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
+
+
+@jax.jit(static_argnums=(3, 4, 5))
+def error_bound(
+    model: Model,
+    values: tuple[Array, ...],
+    ts: Array,
+    outputs: tuple[str, ...],
+    between: str,
+    metric: Metric | None,
+) -> Any:
+    solution, traces = predict(model, values, ts, outputs, between), model.traces
+    (series,), (rows, _) = solution._table.blocks, rows_of(model.names, outputs)
+    u, fill = model._unit(jnp.stack(values)), model._fill(ts, between)
+    deviation = _root(model.interpolant.variance(u))
+    weights = _nearness(u, model._unit(model.centres))
+
+    def holding(series: Array) -> Solution:
+        return eqx.tree_at(lambda s: s._table.blocks[0], solution, series)
+
+    def squared(change: Array, weight: Any) -> Any:
+        if metric is None:
+            return weight * change**2
+        pair = metric(holding(series + change)), metric(solution)
+        return jax.tree.map(lambda a, b: weight * (jnp.asarray(a, float) - b) ** 2, *pair)
+
+    def add(total: Any, run: tuple[Array, Array]) -> tuple[Any, None]:
+        residual, weight = run
+        term = squared(deviation * traces.change(residual, rows, fill), weight)
+        return jax.tree.map(jnp.add, total, term), None
+
+    # Errors that leaving a run out does not show: of compression, of rounding, and between times.
+    lost = traces.lost[rows, None] + 1e-15 * jnp.abs(series)
+    rules = stencils(model.grid, model._clipped(ts))
+
+    def on_grid(fill: Any) -> Array:
+        weights = model.interpolant(u)[: len(traces.core)]
+        return fill(traces.origin[rows]) + traces.change(weights, rows, fill)
+
+    doubt = jnp.abs(on_grid(rules["doubt"]))
+    if between != "cubic":
+        doubt += jnp.abs(on_grid(rules["cubic"]) - series)
+    shares = weights * _quantile(weights) ** 2
+    total, _ = jax.lax.scan(add, squared(2 * lost + doubt, 1), (model.residuals, shares))
+    bound = jax.tree.map(_root, total)
+    return holding(bound) if metric is None else bound

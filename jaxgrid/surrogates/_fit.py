@@ -1,0 +1,258 @@
+"""From a study or from finished runs to a surrogate."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import scipy
+from jaxtyping import PRNGKeyArray
+
+from .._study import Study
+from ._design import MOST_AT_ONCE, candidates, least_on_average, spread_out, where_worst
+from ._kernel import Sites
+from ._kriging import Factored
+from ._model import Model
+from ._rbf import CubicRBF
+from ._reservoir import Reservoir, drive
+from ._runner import Runner
+from ._runs import Runs
+from ._sampling import (
+    box_points,
+    check_count,
+    check_spread,
+    corners_and_hypercube,
+    distinct,
+    given_points,
+    unit_points,
+)
+from ._selection import choose_kernel, prior_kernel, sample_columns
+from ._tolerance import Goals, Tolerance, as_goals, check_goals, label, largest_errors
+from ._traces import Traces
+
+_MOST_WITH_SLOPES = 4000  # Values and slopes together.
+_FIRST_SHARE = 0.5  # Of the runs are placed before anything is known.
+_COMPRESSION = 0.1  # The share of the typical error that it may add.
+_DRIVERS = 32
+_PATIENCE = 4
+
+
+def fit_published(
+    study: Study,
+    samples: int,
+    points: Any,
+    readout: str,
+    batch_size: int | None,
+    options: Mapping[str, Any],
+    key: PRNGKeyArray,
+) -> Model:
+    design_key, reservoir_key = jax.random.split(key)
+    if points is None:
+        points = corners_and_hypercube(study.bounds, samples, design_key)
+    rows = given_points(points, study.bounds)
+    # Through closer points, a cubic turns the solver's noise into wild slopes.
+    rows = rows[distinct(rows, study.bounds, within=1e-4)]
+    check_spread(rows, study.bounds)
+    runner = Runner(study, options, False, batch_size, published=True)
+    runner.add(rows)
+    runs = runner.runs
+    runs.check()
+    runs.report()
+    nominal = runs.on_grid(next(runner.each(np.array([list(study.nominal.values())]))))
+    driver = runs.store.origin if isinstance(nominal, str) else nominal.series[0]
+    reservoir = _read_out(runs, drive(runs.grid, driver, reservoir_key), readout)
+    mix, traces = runs.store.whole()
+    widths = np.ptp(list(study.bounds.values()), axis=1)
+    data = np.hstack([mix, runs.events()[1]])
+    interpolant = CubicRBF.through(unit_points(runs.points, runs.bounds), widths, data)
+    residuals = interpolant.residuals()[:, : mix.shape[1]]
+    return _model(runs, "paper", readout, interpolant, residuals, traces, reservoir)
+
+
+def fit_study(
+    study: Study,
+    samples: int,
+    points: Any,
+    readout: str,
+    batch_size: int | None,
+    options: Mapping[str, Any],
+    key: PRNGKeyArray,
+    sensitivities: bool | None,
+    tolerance: Tolerance | None,
+    max_samples: int,
+) -> Model:
+    bounds, dimension = study.bounds, len(study.bounds)
+    first_key, second_key, later_key, reservoir_key = jax.random.split(key, 4)
+    goals = {} if tolerance is None else as_goals(tolerance)
+    if points is not None:
+        points = given_points(points, bounds)
+        points = points[distinct(points, bounds)]
+        check_spread(points, bounds)
+        samples = len(points)
+    for name, count in {"samples": samples, "max_samples": max_samples}.items():
+        if not isinstance(count, int | np.integer) or count < dimension + 2 * (name == "samples"):
+            raise ValueError(
+                f"`{name}` is {count!r}, but must be a whole number, and {dimension + 2} at least "
+                f"for {dimension} parameters."
+            )
+    most = max(samples, max_samples) if goals else samples
+    check_count(most)
+    if most * (1 + dimension) > _MOST_WITH_SLOPES:
+        if sensitivities:
+            raise ValueError(
+                f"{most} runs with their sensitivities are {most * (1 + dimension)} trajectories, "
+                f"and the limit is {_MOST_WITH_SLOPES}. Take fewer, or `sensitivities=False`."
+            )
+        sensitivities = False
+
+    runner = Runner(study, {**study._training_options, **options}, sensitivities, batch_size, False)
+    runs = runner.runs
+    check_goals(goals, runs.template)
+    if points is None:
+        _explore(runner, samples, first_key, second_key)
+    else:
+        runner.add(points)
+    fitted = _Fitted(runs)
+    if goals:
+        fitted = _refine(runner, fitted, goals, most, later_key)
+    runs.report()
+    return fitted.finished(readout, reservoir_key)
+
+
+def fit_runs(runs: Runs, key: PRNGKeyArray) -> Model:
+    fitted = _Fitted(runs)
+    runs.report()
+    return fitted.finished("rbf", key)
+
+
+def _explore(runner: Runner, samples: int, first_key: PRNGKeyArray, key: PRNGKeyArray) -> None:
+    """Make some runs, learn from them which directions are hard, and make the rest."""
+    runs, dimension = runner.runs, len(runner.runs.bounds)
+    if samples > 2 * MOST_AT_ONCE:
+        runner.add(box_points(spread_out(dimension, samples, key), runs.bounds))
+        return
+    kernel, first = (
+        prior_kernel(dimension),
+        min(samples, max(int(_FIRST_SHARE * samples), dimension + 4)),
+    )
+    for count, stage_key in ((first, first_key), (samples - first, key)):
+        if len(runs.points) >= dimension + 2 and count:
+            kernel = _Fitted(runs).factored.kernel
+        tried, choices = unit_points(runs.tried, runs.bounds), candidates(dimension, stage_key)
+        runner.add(box_points(least_on_average(kernel, tried, count, choices), runs.bounds))
+
+
+def _refine(
+    runner: Runner, fitted: "_Fitted", goals: Goals, most: int, key: PRNGKeyArray
+) -> "_Fitted":
+    """Add runs where the estimate is worst, until it meets the goals or cannot."""
+    runs, history = runner.runs, []
+    while True:
+        tried = unit_points(runs.tried, runs.bounds)
+        choices = candidates(len(runs.bounds), jax.random.fold_in(key, len(history)))
+        model, points = fitted.model("rbf", fitted.factored, None), box_points(choices, runs.bounds)
+        ratios = np.array([largest_errors(model, points, k) / x for k, x in goals.items()])
+        # Next to a run that failed, another would most likely fail too.
+        ratios *= scipy.spatial.KDTree(tried).query(choices)[1] < len(runs.points)
+        history.append(ratios.max())
+        if history[-1] <= 1:
+            return fitted
+        stalled = len(history) > _PATIENCE and min(history[-_PATIENCE:]) > 0.8 * min(
+            history[:-_PATIENCE]
+        )
+        if stalled or len(tried) >= most or not np.isfinite(history[-1]):
+            break
+        count = min(max(4, len(tried) // 4), most - len(tried), MOST_AT_ONCE)
+        new = where_worst(fitted.factored.kernel, tried, count, choices, 2 * ratios.max(axis=0))
+        runner.add(box_points(new, runs.bounds))
+        fitted = _Fitted(runs)
+    goal, place = np.unravel_index(np.argmax(ratios), ratios.shape)
+    what, limit = list(goals.items())[goal]
+    where = {name: float(f"{x:.4g}") for name, x in zip(runs.bounds, points[place], strict=True)}
+    advice = "Raise `max_samples`, narrow the bounds or loosen the tolerance."
+    if len(tried) < most:
+        advice = (
+            "More runs have stopped helping, so the study is noisy or jumps there. Tighten its "
+            "solver's tolerances, narrow the bounds or loosen the tolerance."
+        )
+    warnings.warn(
+        f"The tolerance of {limit:g} on {label(what)} is not met after {len(tried)} runs: the "
+        f"estimated error reaches {limit * history[-1]:.3g} at {where}. {advice}",
+        stacklevel=4,
+    )
+    return fitted
+
+
+class _Fitted:
+    """The kernel that suits some runs."""
+
+    def __init__(self, runs: Runs) -> None:
+        runs.check()
+        self._runs, self._columns = runs, sample_columns(runs)
+        sites = Sites(unit_points(runs.points, runs.bounds), runs.known)
+        skews = np.array([np.log(b / a) if a > 0 else 0 for a, b in runs.bounds.values()])
+        self.factored = Factored(choose_kernel(sites, self._columns, skews), sites)
+
+    def model(self, readout: str, single: Factored, reservoir: Reservoir | None) -> Model:
+        runs, factored = self._runs, self.factored
+        places = runs.default_places()
+        some = runs.store.modes[:, :, places[:: len(places) // 128 + 1]].swapaxes(0, 1)
+        to_errors = factored.standardised @ runs.store.mix
+        sizes = [np.median(np.sqrt(np.mean((to_errors @ x) ** 2, axis=1))) for x in some]
+        mix, traces = runs.store.compressed(_COMPRESSION * factored.typical * np.array(sizes))
+        interpolant = factored.through(np.hstack([mix, runs.events()[1]]), single)
+        residuals = factored.standardised @ mix
+        return _model(runs, "kriging", readout, interpolant, residuals, traces, reservoir)
+
+    def finished(self, readout: str, key: PRNGKeyArray) -> Model:
+        """The reservoir ticks once for each time of the grid, so that it suits any time scale."""
+        runs, origin = self._runs, self._runs.store.origin
+        drivers = origin[:: -(-len(origin) // _DRIVERS)]
+        reservoir = _read_out(
+            runs, drive(np.linspace(0, 10, len(runs.grid)), drivers, key), readout
+        )
+        return self.model(readout, self.factored.in_single_precision(self._columns), reservoir)
+
+
+def _read_out(runs: Runs, reservoir: Reservoir, readout: str) -> Reservoir:
+    """A matrix can give only a run's projection on the reservoir's states."""
+    if readout == "least_squares":
+        states = np.asarray(reservoir.states)
+        inverse = np.linalg.pinv(states, rtol=1e-10)
+        runs.store.project(lambda series: series @ inverse @ states)
+    return reservoir
+
+
+def _model(
+    runs: Runs,
+    method: str,
+    readout: str,
+    interpolant: Any,
+    residuals: Any,
+    traces: Traces,
+    reservoir: Reservoir | None,
+) -> Model:
+    arrays: Any = {
+        "box": np.array(list(runs.bounds.values())),
+        "centres": runs.points,
+        "failures": runs.tried[len(runs.points) :],
+        "ts": runs.ts,
+        "grid": runs.grid,
+        "interpolant": interpolant,
+        "residuals": residuals,
+        "traces": traces,
+        "reservoir": reservoir,
+        "event_times": runs.events()[0],
+        "online": runs.template.online,
+    }
+    return Model(
+        method=method,
+        readout=readout,
+        sensitivities=bool(runs.known[:, 1:].any()),
+        parameters=tuple(runs.bounds),
+        names=runs.template.names,
+        machines=runs.template.machines,
+        frequency=runs.template.frequency,
+        **jax.device_put(arrays),
+    )

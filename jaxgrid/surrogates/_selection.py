@@ -1,0 +1,122 @@
+"""Choosing the kernel by cross-validation."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jaxtyping import Array, Float
+
+from ._kernel import Kernel, Sites, Whitening, matern
+from ._runs import Runs
+
+_ORDERS = (2, 3, 5, 9)
+_COLUMNS = 256
+_MOST_DATA = 600  # Each trial factors a matrix of this size.
+_NOISE = np.log([[1e-13, 1.0], [1e-12, 1e3]])
+X = dict(criterion="pl", power=0.0, prior=0.0, orders=_ORDERS, longest=30)
+
+
+def prior_kernel(dimension: int) -> Kernel:
+    """Return the kernel to assume before there are runs."""
+    return _kernel(matern(5), _start(dimension, 1e-10))
+
+
+def _start(dimension: int, noise: float) -> np.ndarray:
+    lengths = np.full(dimension, np.log(np.sqrt(dimension)))
+    return np.concatenate([lengths, np.zeros(dimension), np.log([noise, 100 * noise])])
+
+
+def _kernel(polynomials: np.ndarray, x: np.ndarray | Array) -> Kernel:
+    exp, d = np.exp if isinstance(x, np.ndarray) else jnp.exp, len(x) // 2 - 1
+    return Kernel(polynomials, exp(x[:d]), x[d:-2], exp(x[-2:]))  # pyright: ignore[reportArgumentType]
+
+
+def sample_columns(runs: Runs) -> Float[np.ndarray, "runs*data columns"]:
+    """Return the data of some pairs of an output and a default time, each scaled to unit size."""
+    store, places = runs.store, runs.default_places()
+    spread = np.sqrt(np.einsum("mok,mok->ok", store.modes, store.modes)[:, places] / len(store.mix))
+    largest = spread.max(axis=1, keepdims=True)
+    varies = spread > np.maximum(1e-4 * largest, 100 * store.rounding()[:, None])
+    if not varies.any():
+        return np.zeros((len(store.mix), _COLUMNS))
+    odds = np.where(varies, (spread / np.where(largest > 0, largest, 1)) ** X["power"], 0)
+    chosen = np.random.default_rng(0).choice(odds.size, _COLUMNS, p=odds.ravel() / odds.sum())
+    output, time = np.unravel_index(chosen, odds.shape)
+    return store.mix @ store.modes[:, output, places[time]] / spread[output, time]
+
+
+@jax.jit(static_argnums=(4, 5))
+@jax.value_and_grad
+def _loss(x: Array, polynomials: Array, sites: Sites, data: Array, criterion, prior) -> Array:
+    """Return minus the log density of runs that are left out, at each column's best scale."""
+    w = Whitening.of(_kernel(polynomials, x), sites)
+    to_errors, variances = w.left_out(len(sites.points))
+    squares, real = (to_errors @ data) ** 2, sites.known[:, 0]
+    n = real.sum()
+    extra = prior * jnp.sum(x[len(x) // 2 - 1 : -2] ** 2) / n
+    if criterion == "mse":
+        return jnp.log(squares.sum(0) + 1e-30).mean() + extra
+    if criterion == "ml":
+        z = w.inverse @ data
+        f = w.constant
+        z = z - jnp.outer(f, f @ z) / (f @ f)
+        m = sites.known.sum()
+        return (
+            jnp.log((z**2).sum(0)).mean()
+            + (-2 * jnp.log(jnp.diag(w.inverse)).sum() + jnp.log(f @ f)) / (m - 1)
+            + extra
+        )
+    spread = jnp.log(jnp.sum(squares / variances[:, None], axis=0) + 1e-30).mean()
+    return spread + jnp.sum(jnp.where(real, jnp.log(variances), 0)) / real.sum() + extra
+
+
+def choose_kernel(
+    sites: Sites, columns: Float[np.ndarray, "runs*data columns"], skews: Float[np.ndarray, " d"]
+) -> Kernel:
+    """Return the kernel that best predicts runs that are left out, and how far off it will be.
+
+    Args:
+        skews: For each parameter, the warp that would make its scale logarithmic.
+    """
+    (count, dimension), width = sites.points.shape, sites.known.shape[1]
+    if not columns.any():
+        return prior_kernel(dimension)
+    subset = np.sort(
+        np.random.default_rng(0).permutation(count)[: max(32, _MOST_DATA // width // 32 * 32)]
+    )
+    few = Sites(sites.points[subset], sites.known[subset]).padded()
+    data = columns.reshape(count, width, -1)[subset].reshape(-1, _COLUMNS)
+    data = np.pad(data, ((0, few.known.size - len(data)), (0, 0)))
+    limits = (
+        [np.log([0.02, X["longest"]])] * dimension
+        + [(-4, max(4, c + 1)) for c in skews]
+        + [*_NOISE]
+    )
+
+    def objective(x: np.ndarray, order: int) -> tuple[float, np.ndarray]:
+        value, slope = jax.device_get(
+            _loss(x, matern(order), few, data, X["criterion"], X["prior"])
+        )
+        return (value, slope) if np.isfinite(slope).all() else (1e3, np.zeros_like(x))
+
+    def improved(x: np.ndarray, order: int, steps: int) -> tuple[float, int, np.ndarray]:
+        options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-5}
+        found = scipy.optimize.minimize(
+            objective, x, (order,), "L-BFGS-B", jac=True, bounds=limits, options=options
+        )
+        return found.fun, order, found.x
+
+    starts = []
+    for noise in (1e-10, 1e-7, 1e-4):
+        for shorter in (0, 1, 2):
+            starts.append(_start(dimension, noise))
+            starts[-1][:dimension] -= shorter
+    starts += [np.concatenate([x[:dimension], skews, x[-2:]]) for x in starts if skews.any()]
+    # Slopes may be wrong, as when a function stops its gradient.
+    starts += [np.append(x[:-1], _NOISE[1, 1]) for x in starts[:3] if width > 1]
+    trials = [
+        improved(min(starts, key=lambda x: objective(x, order)[0]), order, 30)
+        for order in X["orders"]
+    ]
+    _, order, x = min(trials, key=lambda trial: trial[0])
+    return _kernel(matern(order), improved(x, order, 100)[2])
