@@ -196,8 +196,7 @@ def robertson(args: argparse.Namespace) -> None:
         for k in (dict(zip(points, x, strict=True)) for x in zip(*points.values(), strict=True))
     ]
     values = dict(zip(("y0", "y1", "y2"), np.swapaxes(runs, 0, 1), strict=True))
-    trial = Trial(study, jg.Solution(np.tile(ts, (POINTS, 1)), values))
-    trial.truth = jax.vmap(lambda x: jg.Solution(ts, x))(values)
+    trial = Trial(study, jax.vmap(lambda x: jg.Solution(ts, x))(values))
     trial.run = partial(study, ts=ts, throw=False)
     rows: dict[str, list[Row]] = {}
     for surrogate, seconds in trial.fits():

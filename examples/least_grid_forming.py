@@ -35,7 +35,7 @@ def at_worst(surrogate: jg.CTESN, cig: float, gfm: Any) -> jax.Array:
 
 @jax.jit
 def descend(surrogate: jg.CTESN, cig: float, limits: jax.Array, box: Any) -> tuple[Any, Any]:
-    """Minimise the share, with a penalty for passing a limit. Return each step's share and excess."""
+    """Minimise the share, with a penalty past a limit. Return each step's share and excess."""
     optimiser = optax.adam(optax.exponential_decay(0.01, STEPS, 1e-3), b1=0.5, b2=0.9)
 
     def loss(gfm: jax.Array) -> tuple[jax.Array, jax.Array]:

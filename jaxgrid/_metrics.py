@@ -76,7 +76,7 @@ def rocof(
     """
     if is_known(window, sol.ts):
         span = np.min(np.ptp(np.asarray(sol.ts), axis=-1))
-        if not 0 < window <= span * (1 + 1e-9):
+        if not 0 < float(window) <= span * (1 + 1e-9):
             raise ValueError(
                 f"`window` is {window} s, but must be positive and within the run's {span:g} s."
             )
@@ -102,7 +102,7 @@ def settling_time(
     value. It moves in jumps, so its gradient in the grid's parameters is zero. With no event it
     counts from the start. `signals` is as in `nadir`.
     """
-    if is_known(band) and not band > 0:
+    if is_known(band) and not float(band) > 0:
         raise ValueError(f"`band` is {band} pu, but must be positive.")
     return _measure(_settled, sol, signals, band)
 

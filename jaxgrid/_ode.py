@@ -77,7 +77,7 @@ def ode_function(
         throw: bool = True,
     ) -> Solution:
         wanted = check_times(ts)
-        if is_known(ts, start) and np.asarray(ts)[0] < start:
+        if is_known(ts, start) and np.asarray(ts)[0] < np.asarray(start):
             raise ValueError(f"The run starts at {start}, so `ts` cannot start before that.")
         first = y0(params) if callable(y0) else y0
         keys = tuple(first) if isinstance(first, Mapping) else None

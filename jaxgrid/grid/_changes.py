@@ -51,7 +51,9 @@ def resolve(layout: Layout, events: Sequence[AbstractEvent], t0: ArrayLike) -> C
         leaves = jax.tree.leaves(event, is_leaf=lambda x: isinstance(x, list | tuple))
         if any(isinstance(x, str) or np.ndim(x) for x in leaves):
             raise ValueError(f"A {kind} takes single numbers. Use `jax.vmap` for a batch.")
-        if is_known(event.at, t0) and not np.asarray(event.at) >= np.asarray(t0):
+        # As NumPy, known values stay known under `jit`.
+        event = jax.tree.map(lambda x: np.asarray(x) if is_known(x) else x, event)
+        if is_known(event.at, t0) and not event.at >= np.asarray(t0):
             raise ValueError(
                 f"A {kind} is due at {event.at} s, but the run starts at {t0} s. Start `ts` no "
                 "later than the first event, or disable the event with `at=inf`."

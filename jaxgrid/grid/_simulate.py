@@ -164,7 +164,7 @@ def simulate(
 def _check_settings(**settings: Any) -> None:
     for name, value in settings.items():
         if np.ndim(value) or (
-            is_known(value) and not (value > 0 or (name == "rtol" and value == 0))
+            is_known(value) and not (float(value) > 0 or (name == "rtol" and float(value) == 0))
         ):
             raise ValueError(f"`{name}` is {value}, but must be one positive number.")
 

@@ -23,7 +23,7 @@ def system_study(
     relative: bool,
     defaults: Mapping[str, Any],
 ) -> Study:
-    """Return `Study.from_system`. Its nominal point is the system itself, where the box holds it."""
+    """Return `Study.from_system`. Its nominal point is the system itself, if that is in the box."""
     if not isinstance(system, System) or not is_known(system):
         raise ValueError("A study needs a System from `case.build()`, outside `jit` and `grad`.")
     present = {name: system.get(name) for name in bounds}

@@ -58,7 +58,9 @@ class NeuralODE(AbstractPredictor):
         """
         rows, u = self._standardise(history, inputs)
         times, dt = check_times(ts), self.channels.dt
-        if is_known(ts) and not 0 <= np.min(ts) <= np.max(ts) <= len(u) * dt * (1 + 1e-9):
+        if is_known(ts) and not 0 <= np.min(np.asarray(ts)) <= np.max(np.asarray(ts)) <= len(
+            u
+        ) * dt * (1 + 1e-9):
             raise ValueError(
                 f"`ts` runs from {np.min(ts):g} to {np.max(ts):g} s, but the inputs cover 0 to "
                 f"{len(u) * dt:g} s after the history."

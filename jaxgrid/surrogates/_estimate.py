@@ -1,9 +1,9 @@
 r"""A surrogate's error, from how it predicts training runs that are left out.
 
-The kernel says how the error varies over the box, as a standard deviation $\sigma(p)$. Run $i$ when
-left out has an error $\sigma_i z_i$, which is a whole trajectory. The error at $p$ is taken to be like
-$\sigma(p) z_i$, and more so for the runs nearby. Adding each of these to the prediction shows what
-they do to any metric.
+The kernel says how the error varies over the box, as a standard deviation $\sigma(p)$. Run $i$
+when left out has an error $\sigma_i z_i$, which is a whole trajectory. The error at $p$ is taken to
+be like $\sigma(p) z_i$, and more so for the runs nearby. Adding each of these to the prediction
+shows what they do to any metric.
 """
 
 from collections.abc import Callable
@@ -19,19 +19,22 @@ from ._model import Model, predict, rows_of
 from ._times import stencils
 
 Metric: TypeAlias = Callable[[Solution], Any]
-X = dict(power=2.0, h=1.0)
 
 
 def _nearness(u: Float[Array, " d"], centres: Float[Array, "runs d"]) -> Float[Array, " runs"]:
     """Return weights that sum to 1, and fall off beyond the nearest few runs."""
     squared = jnp.sum((u - centres) ** 2, axis=1)
-    weights = (1 + squared / (X["h"] * jnp.sort(squared)[2])) ** -X["power"]
+    weights = (1 + squared / jnp.sort(squared)[2]) ** -4
     return weights / weights.sum()
 
 
 def _quantile(weights: Float[Array, " runs"]) -> Float[Array, ""]:
-    """Return Student's 97.5% quantile, by its series, for the runs that the weights amount to."""
-    inverse = jnp.sum(weights**2)
+    """Return Student's 97.5% quantile, by its series.
+
+    Its degrees of freedom are three times the runs that the weights amount to. With no such factor
+    the bound covers 99%, since the whole fit is better than one that lacks a run.
+    """
+    inverse = jnp.sum(weights**2) / 3
     return 1.96 + inverse * (2.37 + inverse * (2.82 + inverse * 2.56))
 
 
@@ -69,8 +72,8 @@ def error_bound(
         return jax.tree.map(jnp.add, total, term), None
 
     # Errors that leaving a run out does not show: of compression, of rounding, and between times.
-    lost = traces.lost[rows, None] + 1e-15 * jnp.abs(series)
     rules = stencils(model.grid, model._clipped(ts))
+    lost = rules["linear"](traces.lost[rows]) + 1e-15 * jnp.abs(series)
 
     def on_grid(fill: Any) -> Array:
         weights = model.interpolant(u)[: len(traces.core)]

@@ -35,7 +35,7 @@ def _traces(read: _Reader) -> Traces:
     times = read("traces.times", "b", "k") if "traces.times" in read.arrays else None
     axes = "names" if outputs is None else "a", "k" if times is None else "b"
     core = read("traces.core", "modes", *axes)
-    origin, lost = read("traces.origin", "names", "k"), read("traces.lost", "names")
+    origin, lost = read("traces.origin", "names", "k"), read("traces.lost", "names", "k")
     return Traces(origin, core, outputs, times, lost)
 
 

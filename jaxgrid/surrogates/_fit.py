@@ -194,13 +194,22 @@ class _Fitted:
         skews = np.array([np.log(b / a) if a > 0 else 0 for a, b in runs.bounds.values()])
         self.factored = Factored(choose_kernel(sites, self._columns, skews), sites)
 
+    def _allowance(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return what compression may lose of each output, and the share of that at each time."""
+        store, factored = self._runs.store, self.factored
+        root = np.linalg.qr(factored.standardised @ store.mix, mode="r")
+        errors = np.array([np.linalg.norm(root @ x, axis=0) for x in store.modes.swapaxes(0, 1)])
+        errors *= factored.typical / np.sqrt(len(factored.standardised))
+        usual = np.percentile(errors[:, self._runs.default_places()], 75, axis=1)
+        varies = usual > store.rounding()
+        shares = np.ones(errors.shape[1])
+        if varies.any():
+            shares = np.percentile(errors[varies] / usual[varies, None], 10, axis=0)
+        return _COMPRESSION * usual, np.clip(shares, 0.03, 1)
+
     def model(self, readout: str, single: Factored, reservoir: Reservoir | None) -> Model:
         runs, factored = self._runs, self.factored
-        places = runs.default_places()
-        some = runs.store.modes[:, :, places[:: len(places) // 128 + 1]].swapaxes(0, 1)
-        to_errors = factored.standardised @ runs.store.mix
-        sizes = [np.median(np.sqrt(np.mean((to_errors @ x) ** 2, axis=1))) for x in some]
-        mix, traces = runs.store.compressed(_COMPRESSION * factored.typical * np.array(sizes))
+        mix, traces = runs.store.compressed(*self._allowance())
         interpolant = factored.through(np.hstack([mix, runs.events()[1]]), single)
         residuals = factored.standardised @ mix
         return _model(runs, "kriging", readout, interpolant, residuals, traces, reservoir)

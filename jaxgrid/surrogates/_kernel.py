@@ -120,7 +120,7 @@ class Whitening(eqx.Module):
         return self.inverse.T @ (z - f[:, None] * level), level
 
     def left_out(self, runs: int) -> tuple[Float[Array, "runs m"], Float[Array, " runs"]]:
-        """Return what takes data to each run's error when it is left out, and that error's variance.
+        """Return what takes data to each run's error when left out, and that error's variance.
 
         With $Q$ the matrix of `solve`, the errors of run $i$'s value and slopes are
         $Q_{ii}^{-1} (Q y)_i$, and their covariance is $Q_{ii}^{-1}$ (Dubrule, 1983).

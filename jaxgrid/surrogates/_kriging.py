@@ -89,7 +89,7 @@ class Factored:
         return self._bases @ coefficients + level, rounding
 
     def in_single_precision(self, columns: Float[np.ndarray, "m columns"]) -> "Factored":
-        """Return the variant whose interpolant of these data, once rounded, is nearest this one's."""
+        """Return the variant whose interpolant, once rounded, is nearest to this one's."""
         exact, _ = self._at_probes(columns)
 
         def error(variant: Factored) -> float:

@@ -74,7 +74,7 @@ def given_points(points: Mapping[str, ArrayLike] | ArrayLike, bounds: Bounds) ->
 
 
 def distinct(points: Points, bounds: Bounds, within: float = 1e-9) -> Int[np.ndarray, " kept"]:
-    """Return the positions of the points that repeat no earlier one, `within` a share of the box."""
+    """Return the positions of points that repeat no earlier one, `within` a share of the box."""
     tree = scipy.spatial.KDTree(unit_points(points, bounds))
     repeats = np.unique(tree.query_pairs(within, output_type="ndarray")[:, 1])
     if len(repeats):
@@ -92,6 +92,6 @@ def check_spread(points: Points, bounds: Bounds) -> None:
             return
     raise ValueError(
         f"The {len(points)} training points are too few, or are collinear (they lie on one line or "
-        f"plane), so they cannot tell the effects of {list(bounds)} apart. It takes {len(bounds) + 2} "
-        "at least. Add points off that line, such as the corners of the box."
+        f"plane), so they cannot tell the effects of {list(bounds)} apart. It takes "
+        f"{len(bounds) + 2} at least. Add points off that line, such as the corners of the box."
     )

@@ -9,11 +9,10 @@ from jaxtyping import Array, Float
 from ._kernel import Kernel, Sites, Whitening, matern
 from ._runs import Runs
 
-_ORDERS = (2, 3, 5, 9)
+_ORDERS = (2, 3, 9)
 _COLUMNS = 256
 _MOST_DATA = 600  # Each trial factors a matrix of this size.
 _NOISE = np.log([[1e-13, 1.0], [1e-12, 1e3]])
-X = dict(criterion="pl", power=0.0, prior=0.0, orders=_ORDERS, longest=30)
 
 
 def prior_kernel(dimension: int) -> Kernel:
@@ -23,7 +22,7 @@ def prior_kernel(dimension: int) -> Kernel:
 
 def _start(dimension: int, noise: float) -> np.ndarray:
     lengths = np.full(dimension, np.log(np.sqrt(dimension)))
-    return np.concatenate([lengths, np.zeros(dimension), np.log([noise, 100 * noise])])
+    return np.concatenate([lengths, np.full(dimension, 1e-3), np.log([noise, 100 * noise])])
 
 
 def _kernel(polynomials: np.ndarray, x: np.ndarray | Array) -> Kernel:
@@ -39,35 +38,31 @@ def sample_columns(runs: Runs) -> Float[np.ndarray, "runs*data columns"]:
     varies = spread > np.maximum(1e-4 * largest, 100 * store.rounding()[:, None])
     if not varies.any():
         return np.zeros((len(store.mix), _COLUMNS))
-    odds = np.where(varies, (spread / np.where(largest > 0, largest, 1)) ** X["power"], 0)
+    odds = np.where(varies, np.sqrt(spread / np.where(largest > 0, largest, 1)), 0)
     chosen = np.random.default_rng(0).choice(odds.size, _COLUMNS, p=odds.ravel() / odds.sum())
     output, time = np.unravel_index(chosen, odds.shape)
     return store.mix @ store.modes[:, output, places[time]] / spread[output, time]
 
 
-@jax.jit(static_argnums=(4, 5))
+@jax.jit
 @jax.value_and_grad
-def _loss(x: Array, polynomials: Array, sites: Sites, data: Array, criterion, prior) -> Array:
-    """Return minus the log density of runs that are left out, at each column's best scale."""
-    w = Whitening.of(_kernel(polynomials, x), sites)
-    to_errors, variances = w.left_out(len(sites.points))
-    squares, real = (to_errors @ data) ** 2, sites.known[:, 0]
-    n = real.sum()
-    extra = prior * jnp.sum(x[len(x) // 2 - 1 : -2] ** 2) / n
-    if criterion == "mse":
-        return jnp.log(squares.sum(0) + 1e-30).mean() + extra
-    if criterion == "ml":
-        z = w.inverse @ data
-        f = w.constant
-        z = z - jnp.outer(f, f @ z) / (f @ f)
-        m = sites.known.sum()
-        return (
-            jnp.log((z**2).sum(0)).mean()
-            + (-2 * jnp.log(jnp.diag(w.inverse)).sum() + jnp.log(f @ f)) / (m - 1)
-            + extra
-        )
-    spread = jnp.log(jnp.sum(squares / variances[:, None], axis=0) + 1e-30).mean()
-    return spread + jnp.sum(jnp.where(real, jnp.log(variances), 0)) / real.sum() + extra
+def _loss(x: Array, polynomials: Array, sites: Sites, data: Array) -> Array:
+    """Return a blend of three scores, each of which alone overfits a few dozen runs.
+
+    They are how far off runs are when left out, how unlikely those errors are under the kernel, and
+    how unlikely all the data are. The last two take each column at its best scale.
+    """
+    whitening = Whitening.of(_kernel(polynomials, x), sites)
+    to_errors, variances = whitening.left_out(len(sites.points))
+    squares, real = (to_errors @ data) ** 2 + 1e-30, sites.known[:, 0]
+    left_out = jnp.log(jnp.sum(squares / variances[:, None], axis=0)).mean()
+    left_out += jnp.mean(jnp.log(variances), where=real)
+    z, f = whitening.inverse @ data, whitening.constant
+    volume = jnp.log(f @ f) - 2 * jnp.log(jnp.diag(whitening.inverse)).sum()
+    together = jnp.log(jnp.sum((z - jnp.outer(f, f @ z) / (f @ f)) ** 2, axis=0) + 1e-30).mean()
+    together += volume / (sites.known.sum() - 1)
+    # Values are taken as exact unless the runs say otherwise.
+    return 0.2 * jnp.log(squares.sum()) + 0.2 * left_out + 0.6 * together + 0.02 * x[-2]
 
 
 def choose_kernel(
@@ -87,16 +82,10 @@ def choose_kernel(
     few = Sites(sites.points[subset], sites.known[subset]).padded()
     data = columns.reshape(count, width, -1)[subset].reshape(-1, _COLUMNS)
     data = np.pad(data, ((0, few.known.size - len(data)), (0, 0)))
-    limits = (
-        [np.log([0.02, X["longest"]])] * dimension
-        + [(-4, max(4, c + 1)) for c in skews]
-        + [*_NOISE]
-    )
+    limits = [np.log([0.02, 30])] * dimension + [(-4, max(4, c + 1)) for c in skews] + [*_NOISE]
 
     def objective(x: np.ndarray, order: int) -> tuple[float, np.ndarray]:
-        value, slope = jax.device_get(
-            _loss(x, matern(order), few, data, X["criterion"], X["prior"])
-        )
+        value, slope = jax.device_get(_loss(x, matern(order), few, data))
         return (value, slope) if np.isfinite(slope).all() else (1e3, np.zeros_like(x))
 
     def improved(x: np.ndarray, order: int, steps: int) -> tuple[float, int, np.ndarray]:
@@ -115,8 +104,7 @@ def choose_kernel(
     # Slopes may be wrong, as when a function stops its gradient.
     starts += [np.append(x[:-1], _NOISE[1, 1]) for x in starts[:3] if width > 1]
     trials = [
-        improved(min(starts, key=lambda x: objective(x, order)[0]), order, 30)
-        for order in X["orders"]
+        improved(min(starts, key=lambda x: objective(x, order)[0]), order, 30) for order in _ORDERS
     ]
     _, order, x = min(trials, key=lambda trial: trial[0])
     return _kernel(matern(order), improved(x, order, 100)[2])

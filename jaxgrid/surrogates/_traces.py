@@ -23,14 +23,14 @@ class Traces(eqx.Module):
         core: $C$.
         outputs: $U$, or `None` for the identity where compressing would save little.
         times: $V^T$, or `None`.
-        lost: For each output, the root mean square of what compression left out.
+        lost: The root mean square, over the runs, of what compression left out.
     """
 
     origin: Float[Array, "outputs k"]
     core: Float[Array, "modes a b"]
     outputs: Float[Array, "outputs a"] | None
     times: Float[Array, "b k"] | None
-    lost: Float[Array, " outputs"]
+    lost: Float[Array, "outputs k"]
 
     def change(
         self, weights: Float[Array, " modes"], rows: Int[np.ndarray, " rows"], fill: Fill
@@ -67,7 +67,7 @@ class Store:
         self.origin = origin
         self.mix = np.zeros((0, 0))
         self._blocks: list[_Modes] = []
-        self._lost = np.zeros(len(origin))
+        self._lost = np.zeros_like(origin)
         self._most = int(np.clip(_BYTES // origin.nbytes, _LEAST_MODES, _MOST_MODES))
 
     @property
@@ -80,14 +80,14 @@ class Store:
         self._blocks.append(data)
         self.mix = scipy.linalg.block_diag(self.mix, np.eye(len(data)))
         if self.mix.shape[1] >= 2 * self._most:
-            self.mix, modes, lost = self._fewer_modes(self.rounding(), 0)
+            self.mix, modes, lost = self._fewer_modes(self.rounding()[:, None], 0)
             self._blocks, self._lost = [modes], self._lost + lost
 
     def project(self, projection: Callable[[np.ndarray], np.ndarray]) -> None:
         """Replace every series by a linear projection of it, and count the rest as lost."""
         modes, origin = projection(self.modes), projection(self.origin)
-        self._lost += np.sum((modes - self.modes) ** 2, axis=(0, 2))
-        self._lost += len(self.mix) * np.sum((origin - self.origin) ** 2, axis=1)
+        self._lost += np.sum((modes - self.modes) ** 2, axis=0)
+        self._lost += len(self.mix) * (origin - self.origin) ** 2
         self._blocks, self.origin = [modes], origin
 
     def rounding(self) -> Float[np.ndarray, " outputs"]:
@@ -101,10 +101,10 @@ class Store:
 
     def _fewer_modes(self, scale: np.ndarray, budget: float) -> tuple[Any, _Modes, np.ndarray]:
         """Return a new mix, whose columns stay orthonormal, its modes, and the squares lost."""
-        basis = _leading(self.modes / scale[:, None], 0, budget)[:, : self._most]
+        basis = _leading(self.modes / scale, 0, budget)[:, : self._most]
         modes = np.tensordot(basis.T, self.modes, 1)
         pairs = zip(self.modes.swapaxes(0, 1), modes.swapaxes(0, 1), strict=True)
-        lost = np.array([np.sum((old - basis @ new) ** 2) for old, new in pairs])
+        lost = np.array([np.sum((old - basis @ new) ** 2, axis=0) for old, new in pairs])
         return self.mix @ basis, modes, lost
 
     def whole(self) -> tuple[Float[np.ndarray, "data modes"], Traces]:
@@ -112,24 +112,24 @@ class Store:
         return self.mix, self._traces(self.modes, None, None, 0)
 
     def compressed(
-        self, allowed: Float[np.ndarray, " outputs"]
+        self, allowed: Float[np.ndarray, " outputs"], shares: Float[np.ndarray, " k"]
     ) -> tuple[Float[np.ndarray, "data modes"], Traces]:
-        """Return a mix and traces that differ from the data by about `allowed`, as an RMS."""
-        scale = np.maximum(allowed, self.rounding())
-        budget = self._count() * len(scale) / 3
+        """Return a mix and traces whose RMS error is about `allowed` times each time's share."""
+        allowed = np.maximum(allowed, self.rounding())[:, None]
+        scale, budget = allowed * shares, self._count() * len(allowed) / 3
         mix, modes, lost = self._fewer_modes(scale, budget)
-        scaled = modes / scale[:, None]
+        scaled = modes / scale
         outputs, times = _leading(scaled, 1, budget), _leading(scaled, 2, budget).T
         core, kept = modes, [None, None]
         if outputs.shape[1] <= 0.7 * len(outputs):
-            core, kept[0] = outputs.T @ scaled, outputs * scale[:, None]
+            core, kept[0] = outputs.T @ (modes / allowed), outputs * allowed
         if len(times) <= 0.7 * times.shape[1]:
-            core, kept[1] = core @ times.T, times
+            core, kept[1] = core @ (times / shares).T, times * shares
         for mode, small in zip(modes, core, strict=True):
             again = small if kept[0] is None else kept[0] @ small
-            lost += np.sum((mode - (again if kept[1] is None else again @ kept[1])) ** 2, axis=1)
+            lost += (mode - (again if kept[1] is None else again @ kept[1])) ** 2
         return mix, self._traces(core, *kept, lost)
 
     def _traces(self, core: Any, outputs: Any, times: Any, lost: Any) -> Traces:
-        lost = np.sqrt((self._lost + lost) / self._count())
+        lost = np.sqrt((self._lost + lost) / len(self.mix))
         return Traces(self.origin, core, outputs, times, lost)  # pyright: ignore[reportArgumentType]

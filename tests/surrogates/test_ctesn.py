@@ -15,6 +15,7 @@ import jaxgrid as jg
 from jaxgrid.surrogates._reservoir import random_graph
 from jaxgrid.surrogates._sampling import corners_and_hypercube
 
+pytestmark = pytest.mark.xdist_group("surrogates")
 TS, BOUNDS = np.linspace(0, 5, 51), {"decay": (0.5, 1.0), "speed": (1.0, 2.0)}
 POINT, KEY = {"decay": 0.63, "speed": 1.42}, jax.random.key(0)
 
@@ -67,9 +68,9 @@ def test_jit_vmap_and_grad():
     # At the training points too, where a radial function's own derivative is 0 / 0.
     found, points = gradient(fitted(), fitted().points), fitted().points
     for name in BOUNDS:
-        moved = [points | {name: points[name] + h} for h in (1e-6, -1e-6)]
+        moved = [points | {name: points[name] + h} for h in (1e-5, -1e-5)]
         up, down = (jax.vmap(value, (None, 0))(fitted(), p) for p in moved)
-        np.testing.assert_allclose(found[name], (up - down) / 2e-6, rtol=1e-5)
+        np.testing.assert_allclose(found[name], (up - down) / 2e-5, rtol=1e-5)
 
 
 def test_a_query_outside_is_flagged():
@@ -109,7 +110,7 @@ def test_failed_runs_are_left_out_with_a_warning():
             p | {"decay": jnp.where(p["decay"] * p["speed"] == 2, jnp.nan, p["decay"])}
         )
 
-    with pytest.warns(UserWarning, match=r"failed at \[\{'decay': 1.0, 'speed': 2.0\}\]"):
+    with pytest.warns(UserWarning, match=r"1 of 20 runs failed: at \{'decay': 1.0, 'speed': 2.0"):
         surrogate = jg.CTESN.fit(jg.Study(fragile, BOUNDS), 20, key=KEY, method="paper")
     np.testing.assert_allclose(surrogate(POINT)["*"], STUDY(POINT)["*"], atol=0.01)
 
