@@ -1,7 +1,8 @@
 """The accuracy, error bounds and training cost of surrogates, beside plain interpolation.
 
 Each is judged on 200 Sobol points simulated at tolerance 1e-9. A figure is the median over five
-seeds, with the worst seed in brackets. Training times are warm and include every run.
+seeds, with the worst seed in brackets. Training times include every run,
+but not the compiling of the simulation.
 """
 
 import argparse
@@ -11,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +21,7 @@ from scipy.interpolate import RBFInterpolator
 from scipy.stats import qmc
 
 import jaxgrid as jg
+from jaxgrid._solution import Table
 
 SPEEDS, FINE = "gen_*.speed", {"rtol": 1e-9, "atol": 1e-9}
 SEEDS, POINTS = range(5), 200
@@ -45,15 +48,16 @@ class Trial:
 
     def __init__(self, study: jg.Study, truth: Any = None, **options: Any) -> None:
         self.study, self.points, self.options = study, sobol(study), options
+        self.few = len(study.bounds) + 2
         self.run = partial(study, throw=False, **options, **FINE)
         self.truth = each(self.run, self.points) if truth is None else truth
 
     def fits(self, **settings: Any) -> Iterable[tuple[jg.CTESN, float]]:
-        """Yield each seed's surrogate and training time. Another seed compiles first."""
+        """Yield each seed's surrogate and training time. A small fit compiles first."""
         for seed in (99, *SEEDS):
             started = time.perf_counter()
-            key = jax.random.key(seed)
-            surrogate = jg.CTESN.fit(self.study, key=key, **self.options, **settings)
+            options = self.options | settings | ({} if seed in SEEDS else {"samples": self.few})
+            surrogate = jg.CTESN.fit(self.study, key=jax.random.key(seed), **options)
             if seed in SEEDS:
                 yield surrogate, time.perf_counter() - started
 
@@ -64,13 +68,9 @@ class Trial:
             (np.stack([x[name] for name in self.study.bounds], axis=1) - low) / (high - low)
             for x in (surrogate.points, self.points)
         )
-        values = RBFInterpolator(known, each(self.run, surrogate.points)["*"], kernel="cubic")(
-            wanted
-        )
-        truth = self.truth
-        outputs = dict(zip(truth.names, values.swapaxes(0, 1), strict=True))
-        about = {"event_times": truth.event_times, "online": truth.online}
-        return jg.Solution(truth.ts, outputs, machines=truth.machines, **about)
+        runs = each(partial(surrogate, ts=self.truth.ts[0]), surrogate.points)["*"]
+        values = RBFInterpolator(known, runs, kernel="cubic")(wanted)
+        return eqx.tree_at(lambda sol: sol._table, self.truth, Table.of(surrogate.names, values))
 
     def compare(self, title: str, judge: Callable[..., Row], methods: dict[str, Any]) -> None:
         """Print a row for each method, and one for interpolating the first method's runs."""
@@ -163,7 +163,8 @@ def frequency(args: argparse.Namespace) -> None:
 
 
 def outputs(args: argparse.Namespace) -> None:
-    Trial(jg.cases.frequency_study(144)).compare("144 buses, 467 outputs", by_outputs, METHODS)
+    methods = {name: METHODS[name] for name in ("Default", "As published")}
+    Trial(jg.cases.frequency_study(144)).compare("144 buses, 467 outputs", by_outputs, methods)
 
 
 def eight(args: argparse.Namespace) -> None:
@@ -197,7 +198,6 @@ def robertson(args: argparse.Namespace) -> None:
     ]
     values = dict(zip(("y0", "y1", "y2"), np.swapaxes(runs, 0, 1), strict=True))
     trial = Trial(study, jax.vmap(lambda x: jg.Solution(ts, x))(values))
-    trial.run = partial(study, ts=ts, throw=False)
     rows: dict[str, list[Row]] = {}
     for surrogate, seconds in trial.fits():
         for between in ("cubic", "linear", "reservoir"):

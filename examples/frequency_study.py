@@ -52,7 +52,7 @@ def held_out(study: jg.Study, count: int) -> tuple[np.ndarray, np.ndarray]:
     unit = qmc.Sobol(2, rng=0).random_base2((count - 1).bit_length())[:count]
     points = qmc.scale(unit, *np.transpose(list(study.bounds.values())))
     runs = tqdm(points, "Held-out runs", disable=None, leave=False)
-    return points, np.array([measure(study(named(point))) for point in runs])
+    return points, np.array([measure(study(named(point), rtol=1e-8, atol=1e-8)) for point in runs])
 
 
 def errors(
@@ -92,14 +92,14 @@ def draw_maps(surrogate: jg.CTESN) -> Figure:
 
 
 def demonstrate(study: jg.Study, args: argparse.Namespace) -> dict[str, Figure]:
-    print("Fitting a surrogate to 20 runs.")
-    surrogate = jg.CTESN.fit(study, samples=20, key=jax.random.key(args.seed), method="paper")
+    print("Fitting a surrogate to 20 runs and their sensitivities.")
+    surrogate = jg.CTESN.fit(study, samples=20, key=jax.random.key(args.seed))
     points, truth = held_out(study, 32)
     print(f"\nAbsolute errors on {len(points)} held-out runs: median (largest)")
     print(" " * 22 + "".join(f"{name:>18}" for name in ERRORS))
     for label, model in (("CTESN", predict), ("Linear interpolation", baseline)):
         sizes = np.abs(errors(model, surrogate, points, truth)).T
-        cells = [f"{np.median(size):.2f} ({size.max():.2f})" for size in sizes]
+        cells = [f"{np.median(size):.3f} ({size.max():.3f})" for size in sizes]
         print(f"{label:<22}" + "".join(f"{cell:>18}" for cell in cells))
     jg.save(args.output / "surrogate.npz", surrogate)
     print(f"\nWrote {args.output / 'surrogate.npz'}")

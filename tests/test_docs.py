@@ -45,9 +45,21 @@ def test_frequency_example(tmp_path, capsys):
     printed = capsys.readouterr()
     assert "59.628 Hz" in printed.out and not printed.err
     ctesn, linear = map(float, re.findall(r"^(?:CTESN|Linear \w+) +(\S+)", printed.out, re.M))
-    assert 0 < ctesn < min(linear, 4)
+    assert 0 < ctesn < min(linear / 30, 0.05)
     assert len(jg.load(tmp_path / "surrogate.npz").names) == 47
     assert {path.name for path in tmp_path.glob("*.png")} == {"traces.png", "maps.png"}
+
+
+def test_least_grid_forming_example(tmp_path, capsys):
+    """The full model meets the limits at the answer, and misses one just below it."""
+    runpy.run_path(str(ROOT / "examples" / "least_grid_forming.py"))["main"](
+        ["--output", str(tmp_path)]
+    )
+    printed = capsys.readouterr().out
+    share = float(re.findall(r"share is (0\.\d+)", printed)[0])
+    assert "model confirms" in printed and (tmp_path / "least_share.png").exists()
+    below = jg.cases.frequency_study(14)({"cig": 0.7, "gfm": share - 0.002})
+    assert jg.nadir(below) < 59.6 or jg.rocof(below) < -0.45
 
 
 @pytest.mark.xdist_group("droop grids")

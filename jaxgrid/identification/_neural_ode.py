@@ -58,11 +58,10 @@ class NeuralODE(AbstractPredictor):
         """
         rows, u = self._standardise(history, inputs)
         times, dt = check_times(ts), self.channels.dt
-        if is_known(ts) and not 0 <= np.min(np.asarray(ts)) <= np.max(np.asarray(ts)) <= len(
-            u
-        ) * dt * (1 + 1e-9):
+        known = np.asarray(ts) if is_known(ts) else np.zeros(1)
+        if not 0 <= known.min() <= known.max() <= len(u) * dt * (1 + 1e-9):
             raise ValueError(
-                f"`ts` runs from {np.min(ts):g} to {np.max(ts):g} s, but the inputs cover 0 to "
+                f"`ts` runs from {known.min():g} to {known.max():g} s, but the inputs cover 0 to "
                 f"{len(u) * dt:g} s after the history."
             )
         solver, controller = solver or diffrax.Tsit5(), diffrax.ConstantStepSize()

@@ -38,7 +38,7 @@ class CTESN(Model):
         names: The names of the outputs.
         ts: The times of a prediction by default, s.
         grid: The times at which the training runs were kept, s.
-        sensitivities: Whether the runs had derivatives in the parameters.
+        sensitivities: Whether it uses the runs' derivatives in the parameters.
     """
 
     @staticmethod

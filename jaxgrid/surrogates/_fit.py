@@ -11,7 +11,6 @@ from jaxtyping import PRNGKeyArray
 
 from .._study import Study
 from ._design import MOST_AT_ONCE, candidates, least_on_average, spread_out, where_worst
-from ._kernel import Sites
 from ._kriging import Factored
 from ._model import Model
 from ._rbf import CubicRBF
@@ -27,7 +26,7 @@ from ._sampling import (
     given_points,
     unit_points,
 )
-from ._selection import choose_kernel, prior_kernel, sample_columns
+from ._selection import cross_validated, prior_kernel, sample_columns
 from ._tolerance import Goals, Tolerance, as_goals, check_goals, label, largest_errors
 from ._traces import Traces
 
@@ -190,9 +189,7 @@ class _Fitted:
     def __init__(self, runs: Runs) -> None:
         runs.check()
         self._runs, self._columns = runs, sample_columns(runs)
-        sites = Sites(unit_points(runs.points, runs.bounds), runs.known)
-        skews = np.array([np.log(b / a) if a > 0 else 0 for a, b in runs.bounds.values()])
-        self.factored = Factored(choose_kernel(sites, self._columns, skews), sites)
+        self.factored = cross_validated(runs, self._columns)
 
     def _allowance(self) -> tuple[np.ndarray, np.ndarray]:
         """Return what compression may lose of each output, and the share of that at each time."""
@@ -258,7 +255,7 @@ def _model(
     return Model(
         method=method,
         readout=readout,
-        sensitivities=bool(runs.known[:, 1:].any()),
+        sensitivities=method != "paper" and bool(interpolant.sites.known[:, 1:].any()),
         parameters=tuple(runs.bounds),
         names=runs.template.names,
         machines=runs.template.machines,

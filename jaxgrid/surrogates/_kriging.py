@@ -60,7 +60,8 @@ class Factored:
     """A kernel's matrix at some sites, from which to interpolate any data.
 
     Attributes:
-        standardised: Takes data to each run's error when left out, over its standard deviation.
+        to_errors: Takes data to each run's error when it is left out.
+        standardised: The same, over that error's standard deviation.
         typical: The median standard deviation of the error over the box, for data of unit size.
     """
 
@@ -76,7 +77,8 @@ class Factored:
             kernel = replace(kernel, noise=10 * kernel.noise)  # It was singular to rounding.
         self.kernel, self.sites, self._bases = kernel, sites, bases[:, :size]
         self._whitening = Whitening(whitening.inverse[:size, :size], whitening.constant[:size])
-        self.standardised = to_errors[:runs, :size] / np.sqrt(left_out[:runs, None])
+        self.to_errors = to_errors[:runs, :size]
+        self.standardised = self.to_errors / np.sqrt(left_out[:runs, None])
         self.typical = float(np.sqrt(np.median(variances)))
 
     def _expansion(self, data: Float[np.ndarray, "m columns"]) -> Expansion:

@@ -7,7 +7,9 @@ import scipy
 from jaxtyping import Array, Float
 
 from ._kernel import Kernel, Sites, Whitening, matern
+from ._kriging import Factored
 from ._runs import Runs
+from ._sampling import unit_points
 
 _ORDERS = (2, 3, 9)
 _COLUMNS = 256
@@ -65,7 +67,28 @@ def _loss(x: Array, polynomials: Array, sites: Sites, data: Array) -> Array:
     return 0.2 * jnp.log(squares.sum()) + 0.2 * left_out + 0.6 * together + 0.02 * x[-2]
 
 
-def choose_kernel(
+def cross_validated(runs: Runs, columns: Float[np.ndarray, "runs*data columns"]) -> Factored:
+    """Return the best kernel for the runs, without their slopes if those do harm.
+
+    Slopes are wrong where a function stops its gradient, and say little where it jumps.
+    """
+    sites = Sites(unit_points(runs.points, runs.bounds), runs.known)
+    skews = np.array([np.log(b / a) if a > 0 else 0 for a, b in runs.bounds.values()])
+    best = Factored(_choose_kernel(sites, columns, skews), sites)
+    if not sites.known[:, 1:].any():
+        return best
+
+    def error(factored: Factored) -> float:
+        return float(np.linalg.norm(factored.to_errors @ columns))
+
+    values = sites._replace(known=sites.known & (np.arange(sites.known.shape[1]) == 0))
+    if error(best) <= error(Factored(prior_kernel(len(skews)), values)):
+        return best
+    kernel = _choose_kernel(values, columns * values.known.reshape(-1, 1), skews)
+    return min(best, Factored(kernel, values), key=error)
+
+
+def _choose_kernel(
     sites: Sites, columns: Float[np.ndarray, "runs*data columns"], skews: Float[np.ndarray, " d"]
 ) -> Kernel:
     """Return the kernel that best predicts runs that are left out, and how far off it will be.
@@ -77,7 +100,9 @@ def choose_kernel(
     if not columns.any():
         return prior_kernel(dimension)
     subset = np.sort(
-        np.random.default_rng(0).permutation(count)[: max(32, _MOST_DATA // width // 32 * 32)]
+        np.random.default_rng(0).permutation(count)[
+            : max(32, min(_MOST_DATA // width // 32 * 32, 256))
+        ]
     )
     few = Sites(sites.points[subset], sites.known[subset]).padded()
     data = columns.reshape(count, width, -1)[subset].reshape(-1, _COLUMNS)
@@ -101,8 +126,6 @@ def choose_kernel(
             starts.append(_start(dimension, noise))
             starts[-1][:dimension] -= shorter
     starts += [np.concatenate([x[:dimension], skews, x[-2:]]) for x in starts if skews.any()]
-    # Slopes may be wrong, as when a function stops its gradient.
-    starts += [np.append(x[:-1], _NOISE[1, 1]) for x in starts[:3] if width > 1]
     trials = [
         improved(min(starts, key=lambda x: objective(x, order)[0]), order, 30) for order in _ORDERS
     ]

@@ -156,3 +156,16 @@ def test_bad_arguments(system, options, message):
 def test_bad_times(system, ts):
     with pytest.raises(ValueError, match="`ts` must"):
         jg.simulate(system, ts)
+
+
+def test_arrays_from_outside_a_trace_serve_as_numbers_inside_it():
+    system = jg.cases.kundur().build()
+    ts, at, small, window, unit = map(jnp.asarray, (np.arange(51) / 10, 1.0, 1e-3, 0.2, 1))
+    fault = jg.BusFault("bus_7", at, at + window, r=small, x=small)
+    events = [fault, jg.TripGenerator(unit, at), jg.Step("gen_1_1.v_ref", by=small, at=at)]
+
+    def metrics(system):
+        sol = jg.simulate(system, ts, events, rtol=small, atol=small, max_step=window)
+        return jg.rocof(sol, window=window) + jg.settling_time(sol, band=small)
+
+    assert jax.eval_shape(metrics, system).shape == ()
