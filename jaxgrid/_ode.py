@@ -45,7 +45,7 @@ def _solve(
     span = jnp.concatenate([start[None], ts])
     length = jax.lax.stop_gradient(jnp.minimum(ts[-1] - start, 1))
     steps = {"first_step": 1e-6 * length, "min_step": 1e-15 * length, "max_steps": max_steps}
-    dae = DAE(f, jnp.ones_like(first), params)
+    dae = DAE(f=f, mass=jnp.ones_like(first), args=params)
     samples, report = integrate(dae, first, span, rtol=rtol, atol=atol, **steps)
     return samples[1:].T, report
 
@@ -79,7 +79,7 @@ def ode_function(
         wanted = check_times(ts)
         if is_known(ts, start) and np.asarray(ts)[0] < np.asarray(start):
             raise ValueError(f"The run starts at {start}, so `ts` cannot start before that.")
-        first = y0(params) if callable(y0) else y0
+        first: Any = y0(params) if callable(y0) else y0
         keys = tuple(first) if isinstance(first, Mapping) else None
         first = jnp.asarray(first, float) if keys is None else dict(first)
         settings = tuple(as_floats(x) for x in (start, rtol, atol))

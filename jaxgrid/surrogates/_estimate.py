@@ -28,13 +28,9 @@ def _nearness(u: Float[Array, " d"], centres: Float[Array, "runs d"]) -> Float[A
     return weights / weights.sum()
 
 
-def _quantile(weights: Float[Array, " runs"]) -> Float[Array, ""]:
-    """Return Student's 97.5% quantile, by its series.
-
-    Its degrees of freedom are three times the runs that the weights amount to. With no such factor
-    the bound covers 99%, since the whole fit is better than one that lacks a run.
-    """
-    inverse = jnp.sum(weights**2) / 3
+def _quantile(weights: Float[Array, " runs"], per_run: int) -> Float[Array, ""]:
+    """Return Student's 97.5% quantile, by its series, for the data that the weights amount to."""
+    inverse = jnp.sum(weights**2) / per_run
     return 1.96 + inverse * (2.37 + inverse * (2.82 + inverse * 2.56))
 
 
@@ -82,7 +78,7 @@ def error_bound(
     doubt = jnp.abs(on_grid(rules["doubt"]))
     if between != "cubic":
         doubt += jnp.abs(on_grid(rules["cubic"]) - series)
-    shares = weights * _quantile(weights) ** 2
+    shares = weights * _quantile(weights, 1 + model.sensitivities * len(u)) ** 2
     total, _ = jax.lax.scan(add, squared(2 * lost + doubt, 1), (model.residuals, shares))
     bound = jax.tree.map(_root, total)
     return holding(bound) if metric is None else bound

@@ -29,7 +29,7 @@ def _with_slopes(study: Study, options: dict[str, Any], point: Array) -> tuple[R
     def along(direction: Array) -> Any:
         return jax.jvp(lambda p: _values(study, options, p), (point,), (direction,), has_aux=True)
 
-    widths = np.diag([high - low for low, high in study.bounds.values()])
+    widths: Any = np.diag([high - low for low, high in study.bounds.values()])
     run, slopes, ok = jax.vmap(along, out_axes=(None, 0, None))(widths)
     stacked: Any = (
         jnp.concatenate([x, dx[:, 0]]) for x, dx in zip(run[1:], slopes[1:], strict=True)

@@ -76,7 +76,7 @@ class Runs:
             return
         if not len(self.points):
             self.store = Store(run.series[0].copy())
-        known = np.isfinite(run.series).all(axis=(1, 2))
+        known: Any = np.isfinite(run.series).all(axis=(1, 2))
         data = np.where(known[:, None, None], run.series, 0)
         data[0] -= self.store.origin
         self.store.add(data)

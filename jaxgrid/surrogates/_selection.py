@@ -27,7 +27,7 @@ def _start(dimension: int, noise: float) -> np.ndarray:
     return np.concatenate([lengths, np.full(dimension, 1e-3), np.log([noise, 100 * noise])])
 
 
-def _kernel(polynomials: np.ndarray, x: np.ndarray | Array) -> Kernel:
+def _kernel(polynomials: np.ndarray | Array, x: np.ndarray | Array) -> Kernel:
     exp, d = np.exp if isinstance(x, np.ndarray) else jnp.exp, len(x) // 2 - 1
     return Kernel(polynomials, exp(x[:d]), x[d:-2], exp(x[-2:]))  # pyright: ignore[reportArgumentType]
 
@@ -82,10 +82,12 @@ def cross_validated(runs: Runs, columns: Float[np.ndarray, "runs*data columns"])
         return float(np.linalg.norm(factored.to_errors @ columns))
 
     values = sites._replace(known=sites.known & (np.arange(sites.known.shape[1]) == 0))
-    if error(best) <= error(Factored(prior_kernel(len(skews)), values)):
+    believed = best.kernel.noise[1] < 0.01
+    if believed and error(best) <= error(Factored(prior_kernel(len(skews)), values)):
         return best
     kernel = _choose_kernel(values, columns * values.known.reshape(-1, 1), skews)
-    return min(best, Factored(kernel, values), key=error)
+    plain = Factored(kernel, values)
+    return best if believed and error(best) < error(plain) else plain
 
 
 def _choose_kernel(

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any, TypeAlias
 
 import jax
@@ -25,8 +24,9 @@ _BATCH_VALUES = 2**22
 def as_goals(tolerance: Tolerance) -> Goals:
     """Return the limit for each pattern of outputs and for each metric."""
     goals: Any = dict(tolerance) if isinstance(tolerance, Mapping) else {"*": tolerance}
-    for what, limit in goals.items() or [("*", {})]:
-        number = isinstance(limit, Real | jax.Array | np.ndarray) and np.ndim(limit) == 0
+    goals.update({} if goals else {"*": None})
+    for what, limit in goals.items():
+        number = np.ndim(limit) == 0 and np.asarray(limit).dtype.kind in "iuf"
         if not (number and 0 < limit < math.inf and (isinstance(what, str) or callable(what))):
             raise ValueError(
                 f"`tolerance` is {tolerance!r}. Give a positive number, or a dict of them by "

@@ -120,7 +120,7 @@ class Store:
         mix, modes, lost = self._fewer_modes(scale, budget)
         scaled = modes / scale
         outputs, times = _leading(scaled, 1, budget), _leading(scaled, 2, budget).T
-        core, kept = modes, [None, None]
+        core, kept = modes, list[Any]([None, None])
         if outputs.shape[1] <= 0.7 * len(outputs):
             core, kept[0] = outputs.T @ (modes / allowed), outputs * allowed
         if len(times) <= 0.7 * times.shape[1]:
@@ -128,7 +128,7 @@ class Store:
         for mode, small in zip(modes, core, strict=True):
             again = small if kept[0] is None else kept[0] @ small
             lost += (mode - (again if kept[1] is None else again @ kept[1])) ** 2
-        return mix, self._traces(core, *kept, lost)
+        return mix, self._traces(core, kept[0], kept[1], lost)
 
     def _traces(self, core: Any, outputs: Any, times: Any, lost: Any) -> Traces:
         lost = np.sqrt((self._lost + lost) / len(self.mix))

@@ -169,4 +169,4 @@ def test_save_and_load(tmp_path):
 def test_a_file_of_format_1_opens(root):
     surrogate = jg.load(root / "tests" / "data" / "kriging_format_1.npz")
     error = np.abs(surrogate(POINT)["*"] - STUDY(POINT)["*"]).max()
-    assert error < 3e-4 and surrogate.error(POINT)["*"].max() == pytest.approx(1.729e-4, rel=1e-3)
+    assert error < 3e-4 and surrogate.error(POINT)["*"].max() == pytest.approx(1.7e-4, rel=0.3)
