@@ -23,7 +23,7 @@ from report import draw, tables
 from scipy.interpolate import LinearNDInterpolator
 from scipy.stats import qmc
 from stock import compare_with_stock
-from timing import compile_and_time, warm_time
+from timing import compile_and_time
 from tqdm import tqdm
 
 import jaxgrid as jg
@@ -105,15 +105,15 @@ def time_simulation(study: Any, batches: list[int], tick: Callable[[], Any]) -> 
 def time_surrogate(study: Any, held_out: int, run_s: float) -> dict[str, Any]:
     """Time training and prediction. `run_s` is the simulator's best time for a scenario."""
 
-    def fit() -> jg.CTESN:
-        return jax.block_until_ready(jg.CTESN.fit(study, 20, key=jax.random.key(0), method="paper"))
+    def fit(samples: int) -> tuple[float, jg.CTESN]:
+        started = time.perf_counter()
+        surrogate = jax.block_until_ready(jg.CTESN.fit(study, samples, key=jax.random.key(0)))
+        return time.perf_counter() - started, surrogate
 
-    started = time.perf_counter()
-    fit()
-    first_s = time.perf_counter() - started
-    training_s, surrogate = warm_time(fit, at_least=1)
+    first_s, again_s = fit(4)[0], fit(4)[0]
+    training_s, surrogate = fit(20)
     row = {"outputs": len(surrogate.names), "training_s": training_s}
-    row["training_compile_s"] = max(first_s - training_s, 0)
+    row["training_compile_s"] = max(first_s - again_s, 0)
 
     def predict(outputs: str) -> Callable:
         def one(surrogate: jg.CTESN, params: dict) -> jg.Solution:
@@ -126,9 +126,8 @@ def time_surrogate(study: Any, held_out: int, run_s: float) -> dict[str, Any]:
         row[f"{name}_s"], row[f"{name}_speedup"] = batch_s / size, run_s * size / batch_s
 
     points = sobol(study, held_out)
-    truth = np.array(
-        [jg.nadir(study({k: v[i] for k, v in points.items()})) for i in range(held_out)]
-    )
+    each = ({name: values[i] for name, values in points.items()} for i in range(held_out))
+    truth = np.array([jg.nadir(study(point, rtol=1e-8, atol=1e-8)) for point in each])
     trained = jg.nadir(predict(SPEEDS)(surrogate, surrogate.points))
     linear = LinearNDInterpolator(np.stack(list(surrogate.points.values()), axis=1), trained)
     estimates = {
