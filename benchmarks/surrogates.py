@@ -167,18 +167,42 @@ def outputs(args: argparse.Namespace) -> None:
     Trial(jg.cases.frequency_study(144)).compare("144 buses, 467 outputs", by_outputs, methods)
 
 
+EIGHT = {"Default": {"samples": 100}, "Fewer runs": {"samples": 30}}
+EIGHT["No sensitivities"] = {"samples": 100, "sensitivities": False}
+
+
 def eight(args: argparse.Namespace) -> None:
-    """Kundur's two areas take on 100 MW. Three inertias, three droops, and two units' outputs."""
-    case = jg.read(args.kundur / "case.raw", args.kundur / "case.dyr")
+    """Of nine units the wind farm trips. Three inertias, three droops, and two shares of load."""
+    folder = args.psse / "multigen_generator_trip"
+    case = jg.read(folder / "case.raw", folder / "case.dyr")
+    system, gas = case.build(), ("gen_102_RG", "gen_102_SG", "gen_102_WG")
+    bounds = {f"{unit}.H": (2.5, 5.0) for unit in gas}
+    bounds |= {f"{unit}.governor.R": (0.2, 0.45) for unit in gas}
+    shares = {"solar": "gen_102_S.p", "wind": "gen_102_SW.p"}
+    dispatch = system.get(*shares.values(), *(f"{unit}.p" for unit in gas))
+
+    def run(params: dict[str, Any], **options: Any) -> jg.Solution:
+        moved = {path: params[name] * case.loads[0].p for name, path in shares.items()}
+        more = sum(moved[path] - dispatch[path] for path in moved)
+        moved |= {f"{unit}.p": dispatch[f"{unit}.p"] - more / len(gas) for unit in gas}
+        changed = system.set({path: params[path] for path in bounds} | moved)
+        options = {"ts": np.arange(301) / 10, **options}
+        return jg.simulate(changed, events=[jg.TripGenerator("gen_102_SW", at=1.0)], **options)
+
+    study = jg.Study(run, bounds | {"solar": (0.02, 0.2), "wind": (0.05, 0.2)})
+    Trial(study, outputs=SPEEDS).compare("Eight parameters", by_metrics, EIGHT)
+
+
+def unstable(args: argparse.Namespace) -> None:
+    """Kundur's two areas, with no stabilisers, take on 100 MW. Most of the box is unstable."""
+    case = jg.read(*(args.psse / "fault_kundur" / f"case.{kind}" for kind in ("raw", "dyr")))
     bounds = {f"gen_{n}_1.H": (4.0, 9.0) for n in (1, 2, 4)}
     bounds |= {f"gen_{n}_1.governor.R": (0.03, 0.07) for n in (1, 2, 4)}
     bounds |= {f"gen_{n}_1.p": (6.8, 7.1) for n in (1, 4)}
     system = case.build().set({"gen_*.governor.VMAX": 1.0, "gen_*.governor.VMIN": 0.3})
     step = jg.Step(f"{case.loads[-1].name}.p", by=1.0, at=1.0)
     study = jg.Study.from_system(system, np.arange(301) / 10, [step], bounds)
-    methods = {"Default": {"samples": 100}, "Fewer runs": {"samples": 30}}
-    methods["No sensitivities"] = {"samples": 100, "sensitivities": False}
-    Trial(study, outputs=SPEEDS).compare("Eight parameters", by_metrics, methods)
+    Trial(study, outputs=SPEEDS).compare("Eight parameters, unstable", by_metrics, EIGHT)
 
 
 def robertson_rates(t: Any, y: Any, k: dict[str, Any]) -> Any:
@@ -247,16 +271,17 @@ def extremes(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {f.__name__: f for f in (frequency, eight, robertson, extremes, reservoir, outputs)}
+    every = (frequency, eight, unstable, robertson, extremes, reservoir, outputs)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--kundur", type=Path, metavar="FOLDER", help="its case.raw and case.dyr")
+    parser.add_argument("--psse", type=Path, metavar="FOLDER", help="the PSS/E reference cases")
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     jg.speed_up_compiles()
     for name in args.only:
-        if name == "eight" and args.kundur is None:
-            print("\nThe eight parameters need the files of Kundur's two areas, in --kundur.")
+        if name in ("eight", "unstable") and args.psse is None:
+            print(f"\n{name!r} is left out, since it needs the reference cases in --psse.")
         else:
             parts[name](args)
 

@@ -99,10 +99,11 @@ class Fit:
 
     def run(self, checkpoint: Path | None = None) -> Iterator[State]:
         """Yield the state at the start, or from the checkpoint, and then after each epoch."""
-        header, saved = {"kind": "checkpoint", "fingerprint": self.fingerprint()}, None
+        fingerprint = None if checkpoint is None else self.fingerprint()
+        header, saved = {"kind": "checkpoint", "fingerprint": fingerprint}, None
         if checkpoint is not None and checkpoint.exists():
             with opened(checkpoint) as (found, arrays):
-                if found.get("fingerprint") != header["fingerprint"]:
+                if found.get("fingerprint") != fingerprint:
                     raise ValueError(
                         "it is no checkpoint of a fit with these records, options and key. Delete "
                         "it, or choose another path"
