@@ -34,7 +34,7 @@ _SURROGATE = (
     ("All outputs, ms", "all_s", 1e3, ".2f"),
     ("Speed-up", "all_speedup", 1, ".0f"),
     ("Nadir error, mHz", "nadir_error_mhz", 1, ".3f"),
-    ("Linear baseline, mHz", "baseline_error_mhz", 1, ".2f"),
+    ("Baseline, mHz", "baseline_error_mhz", 1, ".2f"),
 )
 _STOCK = (
     ("Buses", "buses", 1, "d"),

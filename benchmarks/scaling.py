@@ -20,7 +20,7 @@ from typing import Any
 import jax
 import numpy as np
 from report import draw, tables
-from scipy.interpolate import LinearNDInterpolator
+from scipy.interpolate import RBFInterpolator
 from scipy.stats import qmc
 from stock import compare_with_stock
 from timing import compile_and_time
@@ -129,10 +129,13 @@ def time_surrogate(study: Any, held_out: int, run_s: float) -> dict[str, Any]:
     each = ({name: values[i] for name, values in points.items()} for i in range(held_out))
     truth = np.array([jg.nadir(study(point, rtol=1e-8, atol=1e-8)) for point in each])
     trained = jg.nadir(predict(SPEEDS)(surrogate, surrogate.points))
-    linear = LinearNDInterpolator(np.stack(list(surrogate.points.values()), axis=1), trained)
+    known, wanted = (
+        np.stack([x[name] / (high - low) for name, (low, high) in study.bounds.items()], axis=1)
+        for x in (surrogate.points, points)
+    )
     estimates = {
         "nadir": jg.nadir(predict(SPEEDS)(surrogate, points)),
-        "baseline": linear(*points.values()),
+        "baseline": RBFInterpolator(known, trained, kernel="cubic")(wanted),
     }
     for name, estimate in estimates.items():
         row[f"{name}_error_mhz"] = 1e3 * float(np.median(np.abs(estimate - truth)))

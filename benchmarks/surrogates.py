@@ -158,7 +158,7 @@ METHODS = {
 
 def frequency(args: argparse.Namespace) -> None:
     more = {"No sensitivities, more runs": {"sensitivities": False, "samples": 60}}
-    more["Nadir to 0.1 mHz"] = {"samples": 10, "tolerance": {jg.nadir: 1e-4}}
+    more["Nadir to 1 mHz"] = {"samples": 10, "tolerance": {jg.nadir: 1e-3}}
     Trial(jg.cases.frequency_study(14)).compare("14 buses", by_metrics, METHODS | more)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.interpolate import LinearNDInterpolator
+from scipy.interpolate import LinearNDInterpolator, RBFInterpolator
 from scipy.stats import qmc
 from tqdm import tqdm
 
@@ -45,6 +45,14 @@ def baseline(surrogate: jg.CTESN, points: np.ndarray) -> np.ndarray:
     """Return the metrics interpolated linearly between those of the same training runs."""
     trained = np.stack(list(surrogate.points.values()), axis=1)
     return LinearNDInterpolator(trained, predict(surrogate, trained))(points)
+
+
+def splines(surrogate: jg.CTESN, points: np.ndarray) -> np.ndarray:
+    """Return the same by cubic splines, which also reach the corners where no run lies."""
+    trained = np.stack(list(surrogate.points.values()), axis=1)
+    widths = np.ptp(list(surrogate.bounds.values()), axis=1)
+    spline = RBFInterpolator(trained / widths, predict(surrogate, trained), kernel="cubic")
+    return spline(points / widths)
 
 
 def held_out(study: jg.Study, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -97,7 +105,7 @@ def demonstrate(study: jg.Study, args: argparse.Namespace) -> dict[str, Figure]:
     points, truth = held_out(study, 32)
     print(f"\nAbsolute errors on {len(points)} held-out runs: median (largest)")
     print(" " * 22 + "".join(f"{name:>18}" for name in ERRORS))
-    for label, model in (("CTESN", predict), ("Linear interpolation", baseline)):
+    for label, model in (("CTESN", predict), ("Plain interpolation", splines)):
         sizes = np.abs(errors(model, surrogate, points, truth)).T
         cells = [f"{np.median(size):.3f} ({size.max():.3f})" for size in sizes]
         print(f"{label:<22}" + "".join(f"{cell:>18}" for cell in cells))

@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -13,6 +14,22 @@ pytestmark = pytest.mark.xdist_group("14 buses")
 ROOT = Path(__file__).parents[1]
 CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_fits():
+    """The manual and two examples make the same fit of the 14-bus study, so it is made once."""
+    fit, made = jg.CTESN.fit, {}
+
+    def once(study, samples, *, key):
+        index = study, samples, tuple(jax.random.key_data(key).tolist())
+        if index not in made:
+            made[index] = fit(study, samples, key=key)
+        return made[index]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jg.CTESN, "fit", staticmethod(once))
+        yield
 
 
 @pytest.mark.parametrize(
@@ -44,8 +61,8 @@ def test_frequency_example(tmp_path, capsys):
     )
     printed = capsys.readouterr()
     assert "59.628 Hz" in printed.out and not printed.err
-    ctesn, linear = map(float, re.findall(r"^(?:CTESN|Linear \w+) +(\S+)", printed.out, re.M))
-    assert 0 < ctesn < min(linear / 30, 0.05)
+    ctesn, plain = map(float, re.findall(r"^(?:CTESN|Plain \w+) +(\S+)", printed.out, re.M))
+    assert 0 < ctesn < min(plain / 30, 0.05)
     assert len(jg.load(tmp_path / "surrogate.npz").names) == 47
     assert {path.name for path in tmp_path.glob("*.png")} == {"traces.png", "maps.png"}
 

@@ -78,7 +78,11 @@ def error_bound(
     doubt = jnp.abs(on_grid(rules["doubt"]))
     if between != "cubic":
         doubt += jnp.abs(on_grid(rules["cubic"]) - series)
-    shares = weights * _quantile(weights, 1 + model.sensitivities * len(u)) ** 2
+    per_run = 1 + model.sensitivities * len(u)
+    # The runs chose a length and a warp for each parameter, which flatters them.
+    chosen = 2 * len(u) * (model.method != "paper")
+    optimism = 1 + 2 * chosen / (per_run * len(weights))
+    shares = weights * optimism * _quantile(weights, per_run) ** 2
     total, _ = jax.lax.scan(add, squared(2 * lost + doubt, 1), (model.residuals, shares))
     bound = jax.tree.map(_root, total)
     return holding(bound) if metric is None else bound
