@@ -170,7 +170,9 @@ class FrequencyStudy(Study):
         return simulate(system, self.ts if ts is None else ts, self.events, **options)
 
 
-@cache
+_built = cache(FrequencyStudy)
+
+
 def frequency_study(buses: int = 14) -> FrequencyStudy:
     """Return the study of how low frequency falls when 4% of generation trips at t = 10 s.
 
@@ -189,4 +191,4 @@ def frequency_study(buses: int = 14) -> FrequencyStudy:
             f"There is no study of {buses!r} buses. Choose 14, 18, 36, 72, 144, or a multiple of "
             f"144 up to {_MAX_BUSES}."
         )
-    return FrequencyStudy(int(buses))
+    return _built(int(buses))
