@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 
 from .._solution import Solution
 from ._model import Model, predict, rows_of
+from ._rbf import root
 from ._times import stencils
 
 Metric: TypeAlias = Callable[[Solution], Any]
@@ -34,10 +35,6 @@ def _quantile(weights: Float[Array, " runs"], per_run: int) -> Float[Array, ""]:
     return 1.96 + inverse * (2.37 + inverse * (2.82 + inverse * 2.56))
 
 
-def _root(x: Array) -> Array:
-    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
-
-
 @jax.jit(static_argnums=(3, 4, 5))
 def error_bound(
     model: Model,
@@ -50,7 +47,7 @@ def error_bound(
     solution, traces = predict(model, values, ts, outputs, between), model.traces
     (series,), (rows, _) = solution._table.blocks, rows_of(model.names, outputs)
     u, fill = model._unit(jnp.stack(values)), model._fill(ts, between)
-    deviation = _root(model.interpolant.variance(u))
+    deviation = root(model.interpolant.variance(u))
     weights = _nearness(u, model._unit(model.centres))
 
     def holding(series: Array) -> Solution:
@@ -84,5 +81,5 @@ def error_bound(
     optimism = 1 + 2 * chosen / (per_run * len(weights))
     shares = weights * optimism * _quantile(weights, per_run) ** 2
     total, _ = jax.lax.scan(add, squared(2 * lost + doubt, 1), (model.residuals, shares))
-    bound = jax.tree.map(_root, total)
+    bound = jax.tree.map(root, total)
     return holding(bound) if metric is None else bound

@@ -7,10 +7,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 
+def root(x: Array) -> Array:
+    """Return the square root, with a value and a derivative of zero from zero down."""
+    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
+
+
 def distances(x: Float[Array, " d"], centres: Float[Array, "n d"]) -> Float[Array, " n"]:
     """Return `|x - centre|`, whose derivative is taken as zero on a centre."""
-    squared = jnp.sum((x - centres) ** 2, axis=-1)
-    return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), 0)
+    return root(jnp.sum((x - centres) ** 2, axis=-1))
 
 
 def _bordered(rows: Float[Array, "n n+m"]) -> Float[Array, "n+m n+m"]:
