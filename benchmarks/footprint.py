@@ -1,9 +1,11 @@
 """Time from a process's start, growth with the grid, and the throughput and memory of a sweep.
 
-Each measurement is a process of its own, pinned to the cores that it names. It needs Linux.
+Each measurement is a process of its own, pinned to the cores that it names. It needs Linux, and
+packages that were installed with their bytecode, as pip does and uv by default does not.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import resource
@@ -12,6 +14,8 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +26,7 @@ from timing import warm_time
 import jaxgrid as jg
 
 POINT, SPEEDS = {"cig": 0.5, "gfm": 0.25}, "gen_*.speed"
+ROUNDS = 7
 Figures = dict[str, float]
 
 
@@ -58,7 +63,7 @@ def large_case(folder: str, repeat: bool) -> Figures:
     return {"run, s": run_s, "at 1e-5, s": loose_s, "apart, mHz": 6e4 * abs(speeds - rough).max()}
 
 
-def study_run(buses: int) -> Figures:
+def _study_run(buses: int) -> tuple[Any, jg.System]:
     study = jg.cases.frequency_study(buses)
     speeds = [name for name in study.outputs if name.endswith(".speed")]
 
@@ -66,17 +71,30 @@ def study_run(buses: int) -> Figures:
         return jg.simulate(system, study.ts, study.events, outputs=speeds, throw=False)
 
     system = study.system(POINT)
-    compiled = jax.jit(run).lower(system).compile()
-    buffers: Any = compiled.memory_analysis()
-    size = buffers.temp_size_in_bytes + buffers.argument_size_in_bytes
-    return {
-        "run, s": warm_time(lambda: compiled(system), enough=10)[0],
-        "run's memory, MB": (size + buffers.output_size_in_bytes) / 2**20,
-    }
+    return jax.jit(run).lower(system).compile(), system
 
 
-def sweep(count: int, workers: list[int]) -> Figures:
-    """Return the best rate of three rounds for each number of workers, or of one if it is long."""
+def growth(sizes: list[int]) -> Figures:
+    """Time the sizes in turn, so that a host whose speed drifts treats them alike."""
+    runs, figures = [_study_run(buses) for buses in sizes], {}
+    times = np.array(
+        [[warm_time(partial(*run), 1, enough=2)[0] for run in runs] for _ in range(ROUNDS)]
+    )
+    for buses, (compiled, system), seconds in zip(sizes, runs, times.T, strict=True):
+        buffers: Any = compiled.memory_analysis()
+        size = buffers.temp_size_in_bytes + buffers.argument_size_in_bytes
+        counts = {name: int(n) for name, n in compiled(system).stats.items()}
+        size = (size + buffers.output_size_in_bytes) / 2**20
+        named = {"run, s": np.median(seconds), "run's memory, MB": size, **counts}
+        figures |= {f"{buses}: {name}": value for name, value in named.items()}
+    return figures | _spread("ratio", times[:, -1] / times[:, 0])
+
+
+def _spread(name: str, values: np.ndarray) -> Figures:
+    return {name: np.median(values), "least": values.min(), "most": values.max()}
+
+
+def _sweep_rate() -> Callable[[int], float]:
     system, ts = jg.cases.kundur().build(), np.arange(101) / 10
 
     def nadir(inertia: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -85,13 +103,32 @@ def sweep(count: int, workers: list[int]) -> Figures:
         sol = jg.simulate(changed, ts, [trip], outputs=SPEEDS, throw=False, rtol=1e-4, atol=1e-4)
         return jg.nadir(sol), sol.ok
 
-    jg.sweep(nadir, [5.0])
-    rates = dict.fromkeys(workers, 0.0)
-    for n in workers * (3 if len(workers) > 1 else 1):
+    def rate(count: int) -> float:
         started = time.perf_counter()
-        assert jg.sweep(nadir, np.linspace(4, 8, count), workers=n).values[1].all()
-        rates[n] = max(rates[n], count / (time.perf_counter() - started))
-    return {f"scenarios/s with {n} workers": rate for n, rate in rates.items()}
+        assert jg.sweep(nadir, np.linspace(4, 8, count)).values[1].all()
+        return count / (time.perf_counter() - started)
+
+    rate(1)
+    return rate
+
+
+def sweep(count: int) -> Figures:
+    return {"scenarios/s": _sweep_rate()(count)}
+
+
+def sweep_speed_up(count: int) -> Figures:
+    """Pin every thread to the first core, to both, and to the second, in turn."""
+    rate, (first, second) = _sweep_rate(), os.sched_getaffinity(0)
+
+    def on(*cores: int) -> float:
+        for thread in os.listdir("/proc/self/task"):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), cores)
+        return rate(count * len(cores))
+
+    rates = np.array([(on(first), on(first, second), on(second)) for _ in range(2 * ROUNDS)])
+    one, two = rates[:, ::2].mean(axis=1), rates[:, 1]
+    return {"one core": np.median(one), "two": np.median(two)} | _spread("ratio", two / one)
 
 
 def in_process(title: str, cores: int, cache: str | bool, job: Any, *arguments: Any) -> None:
@@ -130,13 +167,11 @@ def main() -> None:
                 for title, setting in (("plain", False), ("empty cache", cache), ("cached", cache)):
                     in_process(f"14 buses, {job.__name__}, {title}", 2, setting, job)
         if "growth" in args.only:
-            for buses in (144, 1152):
-                in_process(f"{buses} buses", 1, True, study_run, buses)
+            in_process("Growth", 1, True, growth, [144, 1152])
         if "sweep" in args.only:
-            in_process("Sweep on one core", 1, cache, sweep, 500, [1, 2])
-            in_process("Sweep on two cores", 2, cache, sweep, 500, [1, 2])
+            in_process("Scenarios a second", 2, cache, sweep_speed_up, 75)
             for count in (1000, 10_000):
-                in_process(f"Sweep of {count}", 2, cache, sweep, count, [2])
+                in_process(f"Sweep of {count}", 2, cache, sweep, count)
         if "large" in args.only and args.large:
             in_process("Large case, empty cache", 2, cache, large_case, args.large, False)
             in_process("Large case, cached", 1, cache, large_case, args.large, True)

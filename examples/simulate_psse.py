@@ -5,11 +5,11 @@ the bus of the largest load.
 """
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from _cases import build, case_parser, launch, read
 
 import jaxgrid as jg
 
@@ -20,20 +20,12 @@ OUTPUTS = ["gen_*.speed", "gen_*.active_power", "bus_*.voltage_magnitude"]
 
 
 def arguments() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = case_parser(__doc__)
     add = parser.add_argument
-    add("raw", nargs="?", type=Path, help="the network, as a .raw or a MATPOWER .m file")
-    add("dyr", nargs="?", type=Path, help="its dynamic models")
     add("--fault", type=int, metavar="BUS", help=f"a bolted fault at {AT:g} s")
     add("--duration", type=float, default=0.1, help="of the fault, s")
     add("--trip", nargs="+", default=[], metavar="NAME", help="such as gen_2_1 or branch_7_8_1")
     add("--until", type=float, default=20.0, help="the end of the run, s")
-    add("--loads", choices=["impedance", "current", "power"], default="impedance")
-    add("--unmodelled", choices=["error", "load"], default="error", help="units with no record")
-    add("--unsupported", choices=["error", "drop"], default="error", help="models that we lack")
-    add("--limits", choices=["error", "widen"], default="error", help="those passed at the start")
-    add("--reactive-limits", action="store_true", help="apply them in the power flow")
-    add("--output", type=Path, default=Path("results"))
     return parser
 
 
@@ -53,30 +45,22 @@ def events(case: jg.Case, args: argparse.Namespace) -> list[Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    case = jg.read(args.raw, args.dyr) if args.raw else jg.cases.kundur()
+    case = read(args)
     print(f"Case\n{case.summary()}\n", flush=True)
     network = {"unsupported": args.unsupported, "reactive_limits": args.reactive_limits}
-    system = case.build(loads=args.loads, unmodelled=args.unmodelled, limits=args.limits, **network)
+    system = build(case, args)
     print(f"Power flow\n{jg.power_flow(case, **network).summary()}\n", flush=True)
 
     ts = np.arange(round(100 * args.until) + 1) / 100
     sol = jg.simulate(system, ts, events(case, args), outputs=OUTPUTS)
     print(f"Simulation\n{sol.summary()}\n")
-    args.output.mkdir(parents=True, exist_ok=True)
     sol.to_csv(args.output / "simulation.csv")
     sol.plot(OUTPUTS).savefig(args.output / "simulation.png", dpi=110)
     print(f"Wrote simulation.csv and simulation.png in {args.output}")
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = arguments()
-    args = parser.parse_args(argv)
-    if args.raw and not args.dyr:
-        parser.error("Give the .dyr file after the network.")
-    try:
-        run(args)
-    except (ValueError, OSError, jg.SimulationError) as error:
-        parser.exit(1, f"{error}\n")
+    launch(arguments(), run, argv)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,14 @@ from ._metrics import nadir, rocof, settling_time
 from ._solution import Solution
 from ._study import Study
 from ._sweep import sweep
+from .analysis._calibrate import calibrate
+from .analysis._clearing import critical_clearing_time
+from .analysis._device_check import check_device
+from .analysis._linear import state_space
 from .analysis._modes import modes
+from .analysis._playback import playback
+from .analysis._screen import screen
+from .formats._dyr_writer import write_dyr
 from .formats._grids import read
 from .formats._records import read_record
 from .formats._saved import load, save
@@ -26,6 +33,7 @@ from .grid._records import (
 )
 from .grid._simulate import simulate
 from .grid._system import System
+from .hybrid._models import NeuralDevice, NeuralPart
 from .identification._identify import identify
 from .identification._record import Record
 from .surrogates._ctesn import CTESN
@@ -38,6 +46,8 @@ __all__ = [
     "Generator",
     "Line",
     "Load",
+    "NeuralDevice",
+    "NeuralPart",
     "Record",
     "Shunt",
     "SimulationError",
@@ -50,7 +60,10 @@ __all__ = [
     "TripBranch",
     "TripGenerator",
     "Winding",
+    "calibrate",
     "cases",
+    "check_device",
+    "critical_clearing_time",
     "dae",
     "devices",
     "identification",
@@ -58,13 +71,17 @@ __all__ = [
     "load",
     "modes",
     "nadir",
+    "playback",
     "power_flow",
     "read",
     "read_record",
     "rocof",
     "save",
+    "screen",
     "settling_time",
     "simulate",
     "speed_up_compiles",
+    "state_space",
     "sweep",
+    "write_dyr",
 ]

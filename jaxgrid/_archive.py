@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import jax
 import numpy as np
@@ -46,21 +46,27 @@ def restored(template: Tree, arrays: Mapping[str, np.ndarray]) -> Tree:
     return jax.tree.map_with_path(read, template)
 
 
-def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
-    """Write a file. An existing one is replaced only once the new one is whole."""
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Yield a file to write. An existing one is replaced only once the new one is whole."""
     target = Path(path)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {target}: create the folder {target.parent} first.")
-    entries: Any = {**arrays, _HEADER: json.dumps({"format": FORMAT_VERSION, **header})}
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
-            np.savez(file, **entries)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
+    entries: Any = {**arrays, _HEADER: json.dumps({"format": FORMAT_VERSION, **header})}
+    with replacing(path) as file:
+        np.savez(file, **entries)
 
 
 @contextmanager

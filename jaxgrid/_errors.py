@@ -31,6 +31,15 @@ def is_known(*trees: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))  # pyright: ignore[reportAttributeAccessIssue]
 
 
+def check_positive(**settings: Any) -> None:
+    """Raise for a setting that is known not to be one positive number. `None` passes."""
+    for name, value in settings.items():
+        if value is not None and (
+            isinstance(value, str) or np.ndim(value) or (is_known(value) and not float(value) > 0)
+        ):
+            raise ValueError(f"`{name}` is {value}, but must be one positive number.")
+
+
 def as_floats(x: Any) -> Array:
     """Return `jnp.asarray(x, float)`, without the small program that it compiles for a number."""
     return jax.device_put(np.asarray(x, float)) if is_known(x) else jnp.asarray(x, float)

@@ -5,6 +5,6 @@ from typing import Any
 from tqdm import tqdm
 
 
-def progress(description: str, total: int, unit: str) -> "tqdm[Any]":
+def progress(description: str, total: int | None, unit: str) -> "tqdm[Any]":
     """Return a bar to use as a context manager and to `update`."""
     return tqdm(desc=description, total=total, unit=unit, disable=None, leave=False)

@@ -85,6 +85,7 @@ class Solution(eqx.Module):
     Attributes:
         ts: The sample times, s.
         ok: False if the run failed, or if a surrogate was asked outside what it was fitted on.
+        lost_synchronism: Whether it failed by passing the `max_angle` given to `simulate`.
         frequency: The nominal frequency, Hz.
         event_times: When each event was due, s.
         machines: The names of the synchronous machines' speeds, which metrics use by default.
@@ -95,6 +96,7 @@ class Solution(eqx.Module):
 
     ts: Float[Array, "*batch times"]
     ok: Bool[Array, "*batch"]
+    lost_synchronism: Bool[Array, "*batch"]
     frequency: float = eqx.field(static=True)
     event_times: Float[Array, "*batch events"]
     machines: tuple[str, ...] = eqx.field(static=True)
@@ -109,6 +111,7 @@ class Solution(eqx.Module):
         outputs: Mapping[str, ArrayLike] | Table,
         *,
         ok: ArrayLike = True,
+        lost_synchronism: ArrayLike = False,
         frequency: float = 60.0,
         event_times: ArrayLike | Sequence[float] = (),
         machines: Sequence[str] = (),
@@ -128,6 +131,7 @@ class Solution(eqx.Module):
             outputs = Table.of(list(series), jnp.stack(list(series.values()), axis=-2))
         self._table = outputs
         self.ok = jnp.asarray(ok, bool)
+        self.lost_synchronism = jnp.asarray(lost_synchronism, bool)
         self.frequency = float(frequency)
         self.event_times = jnp.asarray(event_times, float)
         self.machines = tuple(machines)

@@ -53,6 +53,12 @@ def check_bounds(bounds: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
     return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
 
 
+def takes(function: Callable[..., Any], option: str) -> bool:
+    """Return whether a function or a study can be given a keyword argument."""
+    taken = inspect.signature(function.fn if isinstance(function, Study) else function).parameters
+    return option in taken or any(p.kind is p.VAR_KEYWORD for p in taken.values())
+
+
 class Study:
     """A function from named parameters to a `Solution`, with the box that they range over.
 
@@ -123,10 +129,6 @@ class Study:
     def __call__(self, params: Parameters, **options: Any) -> Solution:
         """Run the study at `params`. `options`, such as `ts=` and `outputs=`, go to `fn`."""
         return self.fn(check_parameters(params, self.bounds), **options)
-
-    def _takes(self, option: str) -> bool:
-        taken = inspect.signature(self.fn).parameters
-        return option in taken or any(p.kind is p.VAR_KEYWORD for p in taken.values())
 
     def __repr__(self) -> str:
         return f"Study(bounds={self.bounds}, nominal={self.nominal})"

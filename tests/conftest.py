@@ -1,9 +1,11 @@
 """Shared settings and fixtures.
 
 Compiling takes most of the suite's time. Modules that compile the same programs share an
-`xdist_group`, so that one worker runs them all.
+`xdist_group`, so that one worker runs them all. Machine code is optimised only for the tests marked
+`optimised`, which run for long enough to repay it.
 """
 
+import gc
 import os
 import re
 from pathlib import Path
@@ -16,6 +18,7 @@ import jaxgrid as jg
 
 jax.config.update("jax_enable_x64", True)
 jg.speed_up_compiles(cache=None)
+gc.set_threshold(100_000, 50, 50)  # Tracing makes millions of objects that stay.
 settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -27,6 +30,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("xdist_group") is None:
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    jax.config.update("jax_disable_most_optimizations", not item.get_closest_marker("optimised"))
 
 
 @pytest.fixture(scope="session")

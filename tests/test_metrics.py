@@ -55,3 +55,18 @@ def test_outputs_by_name_pattern_and_list():
     np.testing.assert_array_equal(sol[["bus_1.voltage", "gen_1_1.speed"]], [ts, ts + 1])
     with pytest.raises(KeyError, match=r"Did you mean 'gen_1_1\.speed'"):
         sol["gen_1_1.Speed"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "smooth", "exact"),
+    [(jg.nadir, 0.0001, -0.6), (jg.rocof, 0.0001, -0.6 * (1 - np.exp(-0.1 / 3)) / 0.1), (jg.settling_time, 0.05, 3.0)],
+)
+def test_smooth_metrics_are_near_the_exact_ones_and_have_their_slopes(metric, smooth, exact):
+    """The slope in the size of the fall. That of the settling time is the time constant."""
+    ts = np.linspace(0, 40, 2001)
+
+    def measure(size, **options):
+        return metric(solution(ts, 1 - 0.01 * size * (1 - np.exp(-ts / 3))), **options)
+
+    assert measure(1.0, smooth=smooth) == pytest.approx(float(measure(1.0)), rel=0.003)
+    assert jax.grad(measure)(1.0, smooth=smooth) == pytest.approx(exact, rel=0.003)

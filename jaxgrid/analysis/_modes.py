@@ -1,97 +1,135 @@
 """Small-signal modes about the steady state."""
 
-from dataclasses import dataclass
-from functools import partial
+from typing import TYPE_CHECKING, Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
 from jaxtyping import Array, Complex, Float
 
-from .._errors import is_known
-from ..grid._equations import grid_equations
-from ..grid._layout import Layout
-from ..grid._system import System, start
+from .._errors import check_positive, is_known
+from .._metrics import least
+from ..grid._synchronism import frequency_signals
+from ..grid._system import System
+from ._linear import linearise
+from ._mode_views import mode_figure, mode_table
 
-_MAX_UNKNOWNS = 12_000  # The dense Jacobian then takes 1.2 GB.
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+Band = tuple[float, float]
+ELECTROMECHANICAL = (0.1, 2.5)  # Hz
 
 
-@dataclass(frozen=True, repr=False)
-class Modes:
-    """The eigenvalues of a linearised system, 1/s, with the rightmost first.
+def _numpy_for(x: Any) -> Any:
+    return np if isinstance(x, np.ndarray) else jnp
 
-    There is one for each differential state. Without an ideal source one of them is zero, since
-    turning every angle alike changes nothing.
+
+class Modes(eqx.Module):
+    """The modes of a linearised system, with the rightmost first.
+
+    There is one for each state of its `StateSpace`. Without an ideal source one is zero, since
+    turning every angle alike changes nothing. Only the eigenvalues have derivatives.
+
+    Attributes:
+        eigenvalues: In 1/s.
+        participation: The share of each of `states` in each mode: the magnitude of the product of
+            the left and right eigenvectors, scaled to sum to 1.
+        shapes: The swing of each of `signals` in each mode, scaled so that the largest is 1.
+        signals: The frequencies of the machines and of the grid-forming units.
     """
 
-    eigenvalues: Complex[np.ndarray, " states"]
+    eigenvalues: Complex[Array, " modes"]
+    participation: Float[Array, "states modes"]
+    shapes: Complex[Array, "signals modes"]
+    states: tuple[str, ...] = eqx.field(static=True)
+    signals: tuple[str, ...] = eqx.field(static=True)
 
     @property
-    def frequency(self) -> Float[np.ndarray, " states"]:
+    def frequency(self) -> Float[Array, " modes"]:
         """Of each mode's oscillation, Hz."""
-        return np.abs(np.imag(self.eigenvalues)) / (2 * np.pi)
+        return abs(self.eigenvalues.imag) / (2 * np.pi)
 
     @property
-    def damping(self) -> Float[np.ndarray, " states"]:
-        """Each mode's damping ratio. That of a zero eigenvalue is given as 1."""
-        size = np.abs(self.eigenvalues)
-        return np.divide(
-            -np.real(self.eigenvalues), size, out=np.ones_like(size), where=size > 1e-7
-        )
+    def damping(self) -> Float[Array, " modes"]:
+        """Each mode's damping ratio: negative if it grows, and 1 for a zero eigenvalue."""
+        moving = abs(self.eigenvalues) > 1e-7
+        safe = _numpy_for(moving).where(moving, self.eigenvalues, -1)
+        return -safe.real / abs(safe)
+
+    def within(self, band: Band) -> Any:
+        """Return which modes have a frequency in a band, Hz. A conjugate pair counts once."""
+        if np.shape(band) != (2,) or (is_known(band) and not band[0] <= band[1]):
+            raise ValueError(f"`band` is {band}, but must be (lowest, highest) in Hz.")
+        f = self.frequency
+        return (self.eigenvalues.imag >= 0) & (f >= band[0]) & (f <= band[1])
+
+    def least_damping(
+        self, band: Band = ELECTROMECHANICAL, *, smooth: float | None = None
+    ) -> Float[Array, ""]:
+        """Return the least damping ratio in a band of frequencies, Hz, or 1 if no mode is in it.
+
+        With `smooth`, the modes within about that much of the least count too, as in `nadir`.
+        """
+        check_positive(smooth=smooth)
+        inside = self.within(band)
+        return jnp.where(inside.any(-1), least(jnp.asarray(self.damping), inside, smooth), 1)
+
+    def to_dataframe(self, band: Band = (0.0, np.inf)) -> "pd.DataFrame":
+        """Return a row for each mode in a band, Hz, with the least damped first.
+
+        The index is the position in `eigenvalues`. `states` and `participation` are those of the
+        three states that take most part, and `shape` names the units that swing against each other.
+        """
+        return mode_table(self, band)
+
+    def plot(self, mode: int | None = None, band: Band = ELECTROMECHANICAL) -> "Figure":
+        """Return a figure of a band's modes, and of one's shape and participation.
+
+        `mode` is a position in `eigenvalues`; by default, the least damped in the band.
+        """
+        return mode_figure(self, mode, band)
 
     def __repr__(self) -> str:
-        text = f"{len(self.eigenvalues)} eigenvalues"
-        if len(self.eigenvalues):
+        text = f"{self.eigenvalues.shape[-1]} eigenvalues"
+        if is_known(self) and self.eigenvalues.ndim == 1 and len(self.eigenvalues):
             i = np.argmin(self.damping)
             text += f", least damped {self.damping[i]:.1%} at {self.frequency[i]:.4g} Hz"
         return f"Modes({text})"
 
 
-@partial(jax.jit, static_argnums=0)
-def _linearise(layout: Layout, values: Array, y: Array) -> tuple[Array, Array]:
-    equations = grid_equations(layout, *jnp.split(values, [layout.fixed.size]))
-
-    def column(i: Array) -> Array:
-        direction = jax.nn.one_hot(i, len(y), dtype=y.dtype)
-        return jax.jvp(lambda y: equations.rhs(jnp.zeros(()), y), (y,), (direction,))[1]
-
-    size = min(len(y), 256)
-    columns = jnp.arange(-(-len(y) // size) * size).reshape(-1, size)
-    transposed = jax.lax.map(jax.vmap(column), columns).reshape(-1, len(y))[: len(y)]
-    return equations.mass, transposed.T
+@jax.jit
+def _traced_eig(matrix: Array) -> tuple[Array, Array, Array]:
+    """An eigenvalue's derivative is `w* dA v / (w* v)`. A defective one has none, and gets zero."""
+    fixed = jax.lax.stop_gradient(matrix)
+    values, left, right = jax.lax.linalg.eig(fixed)
+    overlap = jnp.sum(left.conj() * right, axis=0)
+    change = jnp.sum(left.conj() * ((matrix - fixed) @ right), axis=0)
+    return values + change * jnp.where(abs(overlap) > 1e-12, 1 / overlap, 0), left, right
 
 
 def modes(system: System) -> Modes:
-    """Linearise at the steady state, eliminate the algebraic unknowns, and find the eigenvalues.
+    """Linearise at the steady state and find all modes, for up to 12,000 unknowns.
 
-    This runs on the host, with dense matrices, so it cannot be traced.
+    It works under `jit`, `vmap`, `grad` and `jvp`, where there is also an eigenvalue of -1e12 for
+    each algebraic unknown.
     """
     layout = system._layout
-    if not is_known(system):
-        raise ValueError("`modes` runs on the host. Call it outside `jit`, `vmap` and `grad`.")
-    if len(layout.unknown_names) > _MAX_UNKNOWNS:
-        raise ValueError(
-            f"`modes` handles {_MAX_UNKNOWNS} unknowns at most, and this system has "
-            f"{len(layout.unknown_names)}."
-        )
-    steady = start(system)
-    mass, jacobian = map(np.asarray, _linearise(layout, steady.values, steady.y))
-    states, algebraic = mass != 0, mass == 0
-    states[layout.frame_angle] = False
+    signals = (*frequency_signals(layout, "machine"), *frequency_signals(layout, "forming"))
+    model = linearise(system, (), signals, with_frame=False)
+    xp = _numpy_for(model.A)
+    found: Any = scipy.linalg.eig(model.A, left=True) if xp is np else _traced_eig(model.A)
+    order = xp.lexsort((-found[0].imag, -found[0].real))
+    eigenvalues, left, right = (x[..., order] + 0j for x in found)
 
-    def block(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return jacobian[np.ix_(rows, columns)]
+    def scaled(x: Any, by: Any) -> Any:
+        return x / xp.where(abs(by) > 1e-300, by, 1)
 
-    try:
-        response = np.linalg.solve(block(algebraic, algebraic), block(algebraic, states))
-    except np.linalg.LinAlgError:
-        loose = np.abs(scipy.linalg.svd(block(algebraic, algebraic))[2][-1]).argmax()
-        name = layout.unknown_names[np.flatnonzero(algebraic)[loose]]
-        raise ValueError(
-            f"No equation fixes {name}. A bus needs a load, a machine, a static branch or some "
-            "line charging."
-        ) from None
-    matrix = (block(states, states) - block(states, algebraic) @ response) / mass[states, None]
-    eigenvalues = np.linalg.eigvals(matrix).astype(complex)
-    return Modes(eigenvalues[np.lexsort((-np.imag(eigenvalues), -np.real(eigenvalues)))])
+    shares = abs(left * right)
+    shapes = (model.C if xp is np else jax.lax.stop_gradient(model.C)) @ right
+    if signals:
+        shapes = scaled(shapes, xp.take_along_axis(shapes, abs(shapes).argmax(0)[None], 0))
+    return Modes(eigenvalues, scaled(shares, shares.sum(0)), shapes, model.states, signals)

@@ -1,5 +1,6 @@
 """Step-size control that stops on breaks and changes the step only when that pays."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
@@ -30,6 +31,7 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         breaks: Times that no step may cross.
         first_step: The step tried at the start and after each break.
         min_step: The solve fails rather than go below this.
+        stop: The solve ends after the first step at whose end this is true.
     """
 
     rtol: Scalar
@@ -38,6 +40,7 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
     first_step: Scalar
     min_step: Scalar
     max_step: Scalar
+    stop: Callable[[Scalar, Vector], Flag] | None = None
 
     @property
     def norm(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -103,4 +106,7 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         result = diffrax.RESULTS.where(
             stuck, diffrax.RESULTS.dt_min_reached, diffrax.RESULTS.successful
         )
+        if self.stop is not None:
+            stopped = accept & self.stop(t1, y1_candidate)
+            result = diffrax.RESULTS.where(stopped, diffrax.RESULTS.event_occurred, result)
         return accept, t, self._end(t, h, self._next_break(t, True)), False, state, result

@@ -1,6 +1,7 @@
 """Integrate a DAE with `diffrax.diffeqsolve`, differentiably in forward and reverse mode."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ class Report(NamedTuple):
     Attributes:
         ok: Whether it reached the last time.
         exhausted: Whether it stopped for lack of steps.
+        stopped: Whether `stop` ended it.
         t: The time reached.
         worst: The unknown with the largest error or residual in the last step tried.
         step_times: The start, the end of each accepted step, then `t` repeated.
@@ -37,6 +39,7 @@ class Report(NamedTuple):
 
     ok: Flag
     exhausted: Flag
+    stopped: Flag
     t: Scalar
     worst: Count
     step_times: Float[Array, " max_steps+1"]
@@ -83,6 +86,7 @@ def integrate(
     max_step: ArrayLike = math.inf,
     max_steps: int = 20_000,
     saved: tuple[int, ...] | None = None,
+    stop: Callable[[Scalar, Vector], Flag] | None = None,
 ) -> tuple[Float[Array, "times saved"], Report]:
     """Solve a DAE from `ts[0]` and sample it at `ts`.
 
@@ -101,18 +105,20 @@ def integrate(
         max_step: The longest step.
         max_steps: The solve fails after this many steps, rejected ones included.
         saved: Positions of the unknowns to return; all by default.
+        stop: A pytree, such as a `jax.tree_util.Partial`, that is called with `t` and `y` after
+            each step. Once it is true the solve ends, and is not `ok`.
     """
     plan = _Plan(solver or Kvaerno5(), max_steps, tuple(range(len(y0))) if saved is None else saved)
     settings = tuple(jnp.asarray(x, float) for x in (rtol, atol, first_step, min_step, max_step))
     inputs = Inputs(dae, jnp.asarray(y0, float), jnp.asarray(ts, float))
-    return _integrate(plan, jax.tree.map(jnp.asarray, inputs), lax.stop_gradient(settings))
+    return _integrate(plan, jax.tree.map(jnp.asarray, inputs), lax.stop_gradient((*settings, stop)))
 
 
 def _solve(
-    plan: _Plan, inputs: Inputs, settings: tuple[Scalar, ...], checkpoints: bool
+    plan: _Plan, inputs: Inputs, settings: tuple[Any, ...], checkpoints: bool
 ) -> tuple[Array, Report, Any]:
     dae, y0, ts = inputs
-    rtol, atol, *step_limits = settings
+    rtol, atol, *limits = settings
     saved = np.asarray(plan.saved, int)
     subs = {
         "samples": diffrax.SubSaveAt(ts=ts, fn=lambda t, y, args: take(y, saved)),
@@ -130,7 +136,7 @@ def _solve(
         None,
         y0,
         saveat=saveat,
-        stepsize_controller=StepControl(rtol, atol, dae.breaks, *step_limits),  # pyright: ignore[reportArgumentType]
+        stepsize_controller=StepControl(rtol, atol, dae.breaks, *limits),
         adjoint=_Unchecked(saveat),
         max_steps=plan.max_steps,
         throw=False,
@@ -141,6 +147,7 @@ def _solve(
     report = Report(
         ok=solution.result == diffrax.RESULTS.successful,
         exhausted=solution.result == diffrax.RESULTS.max_steps_reached,
+        stopped=solution.result == diffrax.RESULTS.event_occurred,
         t=t,
         worst=solution.controller_state.worst,
         step_times=jnp.where(jnp.arange(plan.max_steps + 1) < steps, solution.ts["steps"], t),
@@ -154,7 +161,7 @@ def _solve(
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _integrate(plan: _Plan, inputs: Inputs, settings: tuple[Scalar, ...]) -> tuple[Array, Report]:
+def _integrate(plan: _Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Array, Report]:
     return _solve(plan, inputs, settings, checkpoints=False)[:2]
 
 

@@ -159,8 +159,8 @@ class Replay(eqx.Module):
         stale: Flag,
         wanted: Flag,
     ) -> Root:
-        """Solve a stage's linear system to a relative error that follows the tolerance."""
-        tolerance = 0.1 * jnp.sqrt(jnp.maximum(self.rtol, 1e-14))
+        """Solve a stage's linear system as closely as the stage itself: the errors add up."""
+        tolerance = jnp.maximum(0.03 * self.rtol, 1e-10)
         return newton(
             residual,
             factor,

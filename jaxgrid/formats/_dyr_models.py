@@ -36,6 +36,11 @@ _RULES = {
 }
 
 
+def value_names(model: str) -> list[str]:
+    """Return the names of a record's values after its id."""
+    return (_MACHINES.get(model) or getattr(psse, model).record).split()
+
+
 class Source(NamedTuple):
     """What a `.raw` file says of a generator's impedance, pu of its rating."""
 
@@ -49,7 +54,7 @@ class Entry:
 
     def __init__(self, record: DyrRecord) -> None:
         self.record, self.model = record, record.model
-        self._names = (_MACHINES.get(self.model) or getattr(psse, self.model).record).split()
+        self._names = value_names(self.model)
         found = len(record.cells) - 3
         if found != len(self._names):
             advice = "Is a '/' missing?" if found > len(self._names) else "Complete the record."

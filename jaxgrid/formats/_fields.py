@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 _FIELD = re.compile(
@@ -39,6 +40,12 @@ class Fields:
         if rest not in ("", "/"):
             raise error_at(path, line, "a quote is not closed. Close it, or copy the file again.")
         return Fields(path, line, cells, rest == "/")
+
+    @staticmethod
+    def span(text: str, i: int) -> tuple[int, int]:
+        """Return where a field that is not empty stands in its line, inside any quotes."""
+        match = next(islice(_FIELD.finditer(text), i, None))
+        return match.span(match.lastindex or 0)
 
     def error(self, problem: str) -> ValueError:
         return error_at(self.path, self.line, problem)

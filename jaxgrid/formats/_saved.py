@@ -1,9 +1,11 @@
-"""Saving and loading surrogates and identified models."""
+"""Saving and loading surrogates, identified models and learned devices."""
 
 import os
 from typing import Any
 
 from .._archive import arrays_of, opened, static_fields, write
+from ..hybrid._files import read_learned
+from ..hybrid._models import AbstractLearned
 from ..identification._arx import ARX
 from ..identification._files import read_arx, read_neural_ode, write_predictor
 from ..identification._neural_ode import NeuralODE
@@ -11,14 +13,14 @@ from ..surrogates._ctesn import CTESN
 from ..surrogates._files import read_ctesn
 
 
-def save(path: str | os.PathLike[str], model: CTESN | NeuralODE | ARX) -> None:
+def save(path: str | os.PathLike[str], model: CTESN | NeuralODE | ARX | AbstractLearned) -> None:
     """Write a model. An existing file is replaced only once the new one is whole."""
     if type(model).__name__ not in _READERS:
         raise ValueError(
             f"Call `save(path, model)` with one of {list(_READERS)}, not a {type(model).__name__}."
         )
-    if isinstance(model, CTESN):
-        write(path, {"kind": "CTESN", **static_fields(model)}, arrays_of(model))
+    if isinstance(model, CTESN | AbstractLearned):
+        write(path, {"kind": type(model).__name__, **static_fields(model)}, arrays_of(model))
     else:
         write_predictor(path, model)
 
@@ -33,4 +35,5 @@ def load(path: str | os.PathLike[str]) -> Any:
         return _READERS[header["kind"]](header, arrays)
 
 
-_READERS = {"CTESN": read_ctesn, "NeuralODE": read_neural_ode, "ARX": read_arx}
+_READERS: dict[str, Any] = {"CTESN": read_ctesn, "NeuralODE": read_neural_ode, "ARX": read_arx}
+_READERS |= {"NeuralDevice": read_learned, "NeuralPart": read_learned}

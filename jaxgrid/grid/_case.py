@@ -1,13 +1,14 @@
 """A grid's description on the host: named records, checked in plain Python."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Literal
 
 from .._errors import require_float64
 from ._build import Options, build_system
 from ._checks import check_records, check_regulation
+from ._editing import edited
 from ._live import live_grid
 from ._records import Branch, Bus, Generator, Load, Shunt, ThreeWindingTransformer
 from ._summaries import case_summary
@@ -73,6 +74,15 @@ class Case:
         records = [record for name in _KINDS for record in getattr(self, name)]
         check_records(records, {bus.number for bus in self.buses})
         check_regulation(live_grid(self))
+
+    def set(self, params: Mapping[str, Any]) -> "Case":
+        """Return a copy with new values, by the paths and patterns of `System.set`.
+
+        A path may also be any other field of a record, such as `branch_7_8_1.in_service` or
+        `gen_1_1.model`.
+        """
+        records = iter(edited([r for name in _KINDS for r in getattr(self, name)], params))
+        return replace(self, **{k: [next(records) for _ in getattr(self, k)] for k in _KINDS})
 
     def build(
         self,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -30,6 +31,13 @@ class _Leg(Transformer):
         return self.label
 
 
+def island_labels(n_buses: int, ends: Sequence[tuple[int, int]]) -> Int[np.ndarray, " buses"]:
+    """Return a number for each bus, which is the same for those that branches join."""
+    pairs = np.array(ends, int).reshape(-1, 2)
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(n_buses, n_buses))
+    return connected_components(graph, False)[1]
+
+
 class LiveGrid(NamedTuple):
     """Records in service, in the case's order. Star points follow the case's own buses."""
 
@@ -41,12 +49,9 @@ class LiveGrid(NamedTuple):
 
     def islands(self) -> list[list[Bus]]:
         position = {bus.number: i for i, bus in enumerate(self.buses)}
-        ends = np.array([(position[b.from_bus], position[b.to_bus]) for b in self.branches], int)
-        graph = coo_array(
-            (np.ones(len(ends)), tuple(ends.reshape(-1, 2).T)), shape=(len(position),) * 2
-        )
+        ends = [(position[b.from_bus], position[b.to_bus]) for b in self.branches]
         islands: dict[int, list[Bus]] = {}
-        for bus, island in zip(self.buses, connected_components(graph, False)[1], strict=True):
+        for bus, island in zip(self.buses, island_labels(len(position), ends), strict=True):
             islands.setdefault(island, []).append(bus)
         return list(islands.values())
 

@@ -14,6 +14,7 @@ from .._compile import jit
 from .._errors import (
     SimulationError,
     as_floats,
+    check_positive,
     constant_unless,
     is_known,
     raise_unless,
@@ -29,7 +30,10 @@ from ._layout import Layout
 from ._outputs import Selection, choose
 from ._schedule import schedule
 from ._start import Diagnosis, SteadyState, steady_state
+from ._synchronism import OutOfStep, frequency_signals
 from ._system import System
+
+TOLERANCE = 5e-7
 
 
 class _Outcome(NamedTuple):
@@ -51,6 +55,11 @@ class _Outcome(NamedTuple):
                 "before it begins, has no finite size, or has the index of another kind of target."
             )
         report = self.report
+        if report.stopped:
+            return SimulationError(
+                f"Synchronism is lost: at t = {report.t:.6g} s two units have moved `max_angle` "
+                "apart. With `throw=False` the run is returned up to there."
+            )
         path = layout.unknown_names[report.worst]
         unit = path.partition(".")[0]
         if report.exhausted:
@@ -86,11 +95,12 @@ def simulate(
     initial: Mapping[str, ArrayLike] | None = None,
     frame: str | None = None,
     start: ArrayLike | None = None,
-    rtol: ArrayLike = 5e-7,
-    atol: ArrayLike = 5e-7,
+    rtol: ArrayLike = TOLERANCE,
+    atol: ArrayLike = TOLERANCE,
     solver: AbstractKvaerno | None = None,
     max_step: ArrayLike = math.inf,
     max_steps: int | None = None,
+    max_angle: ArrayLike | None = None,
     throw: bool = True,
 ) -> Solution:
     """Simulate from the steady state at `ts[0]`. It works under `jit`, `vmap`, `grad` and `jvp`.
@@ -115,6 +125,8 @@ def simulate(
         solver: `jaxgrid.dae.Kvaerno5()` by default; or `Kvaerno3()` or `Kvaerno4()`.
         max_step: The longest step, s.
         max_steps: The run fails after this many steps: 20,000, and 20 more for each input time.
+        max_angle: The run fails, with `lost_synchronism`, once the angles of two machines,
+            grid-forming units or sources of one island have moved this far apart, rad.
         throw: If false, a run that fails has `ok` false, holds its last finite state and has
             derivatives of zero, so that the rest of a batch is unharmed.
 
@@ -145,7 +157,9 @@ def simulate(
         driven = resolve_inputs(layout, inputs, ts if input_ts is None else input_ts, changes, t0)
     if max_steps is None:
         max_steps = 20_000 + (0 if driven is None else 20 * len(driven.ts))
-    _check_settings(rtol=rtol, atol=atol, max_step=max_step, max_steps=max_steps)
+    check_positive(atol=atol, max_step=max_step, max_steps=max_steps, max_angle=max_angle)
+    if np.ndim(rtol) or (is_known(rtol) and rtol != 0):
+        check_positive(rtol=rtol)
     selection = choose(layout, as_patterns(outputs), frame)
 
     steady, diagnosis = steady_state(layout, system._values)
@@ -153,20 +167,12 @@ def simulate(
         raise jax.tree.map(np.asarray, diagnosis).explain(layout)
     if initial is not None:
         steady = steady._replace(y=with_initial(layout, steady.y, initial))
-    settings = tuple(as_floats(x) for x in (t0, rtol, atol, max_step))
+    settings = jax.tree.map(as_floats, (t0, rtol, atol, max_step, max_angle))
     plan = (selection, solver or Kvaerno5(), int(max_steps))
     solution, outcome = _run(*plan, steady, diagnosis, changes, driven, times, settings)
     if throw:
         return raise_unless(solution.ok, outcome, lambda o: o.explain(layout), solution)
     return solution
-
-
-def _check_settings(**settings: Any) -> None:
-    for name, value in settings.items():
-        if np.ndim(value) or (
-            is_known(value) and not (float(value) > 0 or (name == "rtol" and float(value) == 0))
-        ):
-            raise ValueError(f"`{name}` is {value}, but must be one positive number.")
 
 
 @partial(jit, static_argnums=(0, 1, 2))
@@ -179,10 +185,10 @@ def _run(
     changes: Changes,
     inputs: Inputs | None,
     ts: Float[Array, " times"],
-    settings: tuple[Array, ...],
+    settings: tuple[Any, ...],
 ) -> tuple[Solution, _Outcome]:
     layout = selection.layout
-    start, rtol, atol, max_step = settings
+    start, rtol, atol, max_step, max_angle = settings
     span = jnp.concatenate([start[None], ts])
     dae, sound = schedule(layout, steady.values, changes, inputs, span)
     started = diagnosis.ok & sound.all()
@@ -199,6 +205,7 @@ def _run(
         max_step=max_step,
         max_steps=max_steps,
         saved=selection.saved,
+        stop=None if max_angle is None else OutOfStep(dae, steady.y, max_angle),
     )
     ok = started & report.ok
     held = jnp.minimum(jax.lax.stop_gradient(ts), report.t)
@@ -209,18 +216,18 @@ def _run(
         table,
     )
 
-    banks = layout.with_role("machine")
-    in_banks = {int(i) for bank in banks for i in bank.units}
-    machines = {name: i for name, i in layout.position.items() if i in in_banks}
+    machines = frequency_signals(layout, "machine")
+    units = np.array([layout.position[name.partition(".")[0]] for name in machines], int)
     online = dae.live_values(dae.piece(held[-1]))[layout.live.indices[layout.online_field]]
     solution = Solution(
         ts,
         table,
         ok=ok,
+        lost_synchronism=report.stopped,
         frequency=layout.blueprint.frequency,
         event_times=changes.event_times,
-        machines=[f"{name}.speed" for name in machines],
-        online=online[np.array(list(machines.values()), int)] > 0.5,
+        machines=machines,
+        online=online[units] > 0.5,
         step_times=report.step_times,
         stats={
             k: getattr(report, k) for k in ("steps", "rejected", "factorisations", "iterations")

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from .._progress import progress
 from .._solution import Solution
-from .._study import Study
+from .._study import Study, takes
 from .._sweep import sweep_quietly
 from ._runs import Run, Runs, outcome
 from ._sampling import Points
@@ -63,11 +63,11 @@ class Runner:
             )
         ts = np.asarray(template.ts)
         grid = parted(ts)
-        if template.step_times is not None and study._takes("ts"):
+        if template.step_times is not None and takes(study, "ts"):
             grid = step_grid(template.step_times)
             grid = grid if published else refined(ts, grid)
             options["ts"] = jax.device_put(grid)
-        if study._takes("throw"):
+        if takes(study, "throw"):
             options["throw"] = False
         self.runs = Runs(study.bounds, template, ts, grid)
         self._study, self._options, self._batch_size = study, options, batch_size

@@ -1,0 +1,192 @@
+r"""The critical clearing time by bisection, and its derivative.
+
+Let $\phi(t_c, p)$ be the spread of the angles at the moment when the shortest unstable fault
+passed `max_angle`. So near the boundary of stability, that boundary is a level set of $\phi$:
+
+$$\frac{d t_c}{d p} = -\frac{\partial \phi / \partial p}{\partial \phi / \partial t_c}.$$
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from .._errors import SimulationError, as_floats, check_positive, is_known, raise_unless
+from .._names import Patterns, is_pattern, select
+from .._solution import Solution
+from .._sweep import sweep_quietly
+from ..dae import zero_tangent
+from ..grid._changes import resolve
+from ..grid._events import AbstractEvent, BusFault, TripBranch
+from ..grid._layout import Layout
+from ..grid._simulate import TOLERANCE, simulate
+from ..grid._synchronism import angles_of
+from ..grid._system import System, start
+
+Scalar = Float[Array, ""]
+
+
+class _Bracket(NamedTuple):
+    """Two durations, and when and why the run of the longer one ended."""
+
+    stable: Scalar
+    unstable: Scalar
+    end: Scalar
+    failed: Bool[Array, ""]
+
+
+class _Fault(eqx.Module):
+    """All of a search except the bus."""
+
+    system: System
+    trip: Int[Array, ""] | None
+    settings: dict[str, Scalar]
+
+    def events(self, bus: Any, clear: Any) -> list[AbstractEvent]:
+        fault = BusFault(bus, 0.0, clear, r=self.settings["r"], x=self.settings["x"])
+        return [fault] if self.trip is None else [fault, TripBranch(self.trip, clear)]
+
+    def run(self, bus: Array, clear: Scalar, end: Scalar, max_angle: Scalar | None) -> Solution:
+        layout = self.system._layout
+        return simulate(
+            self.system,
+            jnp.stack([0 * end, end]),
+            self.events(bus, clear),
+            outputs=[layout.unknown_names[i] for i in angles_of(layout).unknowns],
+            rtol=self.settings["rtol"],
+            atol=self.settings["atol"],
+            max_angle=max_angle,
+            throw=False,
+        )
+
+    def __call__(self, bus: Int[Array, ""]) -> _Bracket:
+        return _bisect(self, bus)
+
+
+@jax.custom_jvp
+@jax.jit
+def _bisect(fault: _Fault, bus: Int[Array, ""]) -> _Bracket:
+    s = fault.settings
+
+    def unfinished(b: _Bracket) -> Array:
+        return (b.unstable - b.stable > s["resolution"]) & (b.stable < s["longest"])
+
+    def halve(b: _Bracket) -> _Bracket:
+        clear = jnp.minimum((b.stable + b.unstable) / 2, s["longest"])
+        sol: Any = fault.run(bus, clear, clear + s["horizon"], s["max_angle"])
+        longer = b._replace(stable=clear)
+        shorter = _Bracket(b.stable, clear, sol.step_times[-1], ~sol.lost_synchronism)
+        return jax.tree.map(lambda x, y: jnp.where(sol.ok, x, y), longer, shorter)
+
+    zero = jnp.zeros(())
+    return jax.lax.while_loop(
+        unfinished, halve, _Bracket(zero, zero + jnp.inf, zero, jnp.array(False))
+    )
+
+
+@jax.jit
+def _slopes(fault: _Fault, bus: Int[Array, ""], b: _Bracket) -> _Fault:
+    """Return the derivatives of the clearing time: zero unless a loss of step bounds it."""
+    bounded = jnp.isfinite(b.unstable) & ~b.failed & (b.stable > 0)
+
+    def spread(varied: tuple[_Fault, Scalar]) -> Scalar:
+        angles = varied[0].run(bus, varied[1], jnp.where(bounded, b.end, 0), None)["*"]
+        return angles_of(fault.system._layout).spread(angles[:, 1] - angles[:, 0])
+
+    in_values, in_time = eqx.filter_grad(spread)((fault, jnp.where(bounded, b.unstable, 0)))
+    factor = jnp.where(bounded & (in_time != 0), -1 / in_time, 0)
+    return jax.tree.map(lambda slope: factor * slope, in_values)
+
+
+@_bisect.defjvp
+def _bisect_jvp(primals: Any, tangents: Any) -> Any:
+    bracket = _bisect(*primals)
+    slopes = _slopes(*primals, bracket)
+    moved = eqx.filter(tangents[0], jax.tree.map(eqx.is_inexact_array, primals[0]))
+    change = sum(map(jnp.vdot, jax.tree.leaves(slopes), jax.tree.leaves(moved)))
+    return bracket, jax.tree.map(zero_tangent, bracket)._replace(stable=change)
+
+
+def _bus_indices(layout: Layout, bus: Any) -> Any:
+    if eqx.is_array_like(bus):
+        return bus
+    indices = layout.targets["bus"]
+    found = np.array([indices[name] for name in select(bus, indices, "bus in service")])
+    return found[0] if isinstance(bus, str) and not is_pattern(bus) else found
+
+
+def critical_clearing_time(
+    system: System,
+    bus: Patterns | ArrayLike,
+    *,
+    trip: str | ArrayLike | None = None,
+    r: ArrayLike = 0.0,
+    x: ArrayLike = 1e-4,
+    longest: float = 1.0,
+    horizon: float = 5.0,
+    resolution: float = 1e-4,
+    max_angle: float = 2 * math.pi,
+    rtol: float = TOLERANCE,
+    atol: float = TOLERANCE,
+    throw: bool = True,
+) -> Float[Array, "*buses"]:
+    """Return the longest fault after which the system stays in step, s.
+
+    It works under `jit`, `vmap`, `grad` and `jvp`. It is infinite if a fault of `longest` is
+    stable, and zero if none is; both have derivatives of zero.
+
+    Args:
+        system: From `Case.build`.
+        bus: A name; or a pattern, a list or integers from `System.index`, which give an array.
+        trip: A branch that opens as the fault clears.
+        r: With `x`, the fault's impedance, as in `BusFault`.
+        longest: The longest fault to try, s.
+        horizon: For how long after clearing the system has to stay in step, s.
+        resolution: The bisection ends within this, s.
+        max_angle: With `rtol` and `atol`, as in `simulate`.
+        throw: If false, a fault in which the solver fails counts as unstable.
+
+    Raises:
+        SimulationError: If a failure of the solver, and no loss of step, bounds the result.
+    """
+    if throw:
+        start(system)
+    layout = system._layout
+    settings = {"longest": longest, "horizon": horizon, "resolution": resolution, "atol": atol}
+    check_positive(**settings, max_angle=max_angle)
+    if is_known(settings) and not (longest + horizon < math.inf and resolution > 1e-12 * longest):
+        raise ValueError("`longest` and `horizon` must be finite, and `resolution` above 1e-12 s.")
+    if angles_of(layout).islands.sum(axis=1).max(initial=0) < 2:
+        raise ValueError(
+            "Losing synchronism takes two machines, grid-forming units or ideal sources in one "
+            "island, and this system has fewer."
+        )
+    indices = _bus_indices(layout, bus)
+    xp: Any = np if is_known(indices) else jnp
+    flat = xp.ravel(indices)
+    branch = None if trip is None else TripBranch(trip, 0.0)._find(layout, "branch")[0]
+    BusFault(flat, 0.0)._find(layout, "bus")
+    resolve(layout, [BusFault(flat[0], 0.0, r=r, x=x)], 0.0)
+    settings |= {"r": r, "x": x, "max_angle": max_angle, "rtol": rtol}
+    branch = None if branch is None else jnp.asarray(branch)
+    fault = _Fault(system, branch, {name: as_floats(value) for name, value in settings.items()})
+    if is_known(fault, flat):
+        b = sweep_quietly(fault, flat, None, None, None, "Clearing times").values
+    else:
+        b = jax.lax.map(lambda index: fault(index), flat)
+    result = jnp.where(b.unstable < jnp.inf, b.stable, jnp.inf).reshape(xp.shape(indices))
+
+    def explain(evidence: tuple[_Bracket, np.ndarray]) -> SimulationError:
+        b, buses = evidence
+        i = np.argmax(b.failed)
+        return SimulationError(
+            f"The solver failed at t = {b.end[i]:.4g} s in a fault of {b.unstable[i]:.4g} s at "
+            f"{layout.topology.buses[buses[i] - len(layout.units)]}, before any loss of step. "
+            "`simulate` that fault to see why, or pass `throw=False` to count it as unstable."
+        )
+
+    return raise_unless(~b.failed.any(), (b, flat), explain, result) if throw else result

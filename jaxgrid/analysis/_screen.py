@@ -1,0 +1,178 @@
+"""Every single trip or fault of a system, as a ranked table."""
+
+import math
+import os
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from .._errors import check_positive
+from .._metrics import nadir, rocof
+from .._names import Patterns, select
+from .._solution import Solution
+from .._sweep import sweep_quietly
+from ..grid._changes import resolve
+from ..grid._events import AbstractEvent, BusFault, TripBranch, TripGenerator
+from ..grid._layout import Layout
+from ..grid._live import is_star_point
+from ..grid._simulate import TOLERANCE, simulate
+from ..grid._synchronism import frequency_signals, islands_of
+from ..grid._system import System, start
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MAX_SAMPLES = 100_000
+
+
+class _Contingency(eqx.Module):
+    """One run and its metrics. A target of -1 disables its event, so one program serves all."""
+
+    system: System
+    ts: Float[Array, " times"]
+    settings: dict[str, Any]
+
+    def _events(self, targets: dict[str, Array]) -> list[AbstractEvent]:
+        def aim(kind: str, index: Array) -> tuple[Array, Array]:
+            some = next(iter(self.system._layout.targets[kind].values()))
+            return jnp.where(index < 0, some, index), jnp.where(index < 0, jnp.inf, 0.0)
+
+        clear, r, x = (self.settings[name] for name in ("clear", "r", "x"))
+        events: list[AbstractEvent] = [BusFault(*aim("bus", targets["bus"]), clear, r=r, x=x)]
+        if self.system._layout.targets["branch"]:
+            events.append(TripBranch(*aim("branch", targets["branch"])))
+        return events + [TripGenerator(*aim("generator", i)) for i in targets["generator"]]
+
+    def __call__(self, targets: dict[str, Array]) -> dict[str, Array]:
+        layout = self.system._layout
+        signals = frequency_signals(layout, "machine") or frequency_signals(layout, "forming")
+        voltages = [f"{bus}.voltage_magnitude" for bus in layout.topology.buses]
+        sol = simulate(
+            self.system,
+            self.ts,
+            self._events(targets),
+            outputs=signals + voltages,
+            throw=False,
+            **{name: self.settings[name] for name in ("rtol", "atol", "max_angle")},
+        )
+        online = sol[signals][:, -1] != 0
+        speeds = Solution(
+            sol.ts, sol._table, frequency=sol.frequency, machines=signals, online=online
+        )
+        cleared = (targets["bus"] < 0) | (sol.ts > self.settings["clear"] + 1e-9)
+        lowest = jnp.where(cleared & targets["watched"][:, None], sol[voltages], jnp.inf).min(1)
+        assert sol.step_times is not None
+        return {
+            "nadir": nadir(speeds),
+            "rocof": rocof(speeds),
+            "lowest_voltage": lowest.min(),
+            "lowest_bus": lowest.argmin(),
+            "lost_synchronism": sol.lost_synchronism,
+            "failed": ~sol.ok & ~sol.lost_synchronism,
+            "end": sol.step_times[-1],
+        }
+
+
+def _cut_off(system: System, branch: int) -> Bool[np.ndarray, " buses"]:
+    """Return the buses that a trip parts from the side with the most generating capacity."""
+    layout = system._layout
+    before, after = islands_of(layout), islands_of(layout, layout.windings[:, branch].tolist())
+    ratings = np.asarray(system._values)[layout.fixed.indices[layout.input_fields["rating"]]]
+    capacity = np.bincount(after[layout.bus[: layout.n_generators]], ratings, after.max() + 1)
+    affected = before == before[layout.bus[branch]]
+    kept = max(set(after[affected]), key=lambda island: (capacity[island], sum(after == island)))
+    return affected & (after != kept)
+
+
+def _candidates(layout: Layout, patterns: Patterns) -> dict[str, tuple[str, int]]:
+    """Return the kind and index of each name. Three windings are one transformer."""
+    every = {
+        name: (kind, index)
+        for kind, indices in layout.targets.items()
+        for name, index in indices.items()
+        if not (kind == "bus" and is_star_point(name))
+        and not (kind == "branch" and layout.windings[0, index] != index)
+    }
+    return {name: every[name] for name in select(patterns, every, "generator, branch or bus")}
+
+
+def _targets(system: System, candidates: dict[str, tuple[str, int]]) -> dict[str, np.ndarray]:
+    layout, count = system._layout, len(candidates)
+    targets = {kind: np.full(count, -1) for kind in ("bus", "branch")}
+    targets["watched"] = np.tile([not is_star_point(b) for b in layout.topology.buses], (count, 1))
+    tripped: list[list[int]] = []
+    for row, (kind, index) in enumerate(candidates.values()):
+        tripped.append([index] if kind == "generator" else [])
+        if kind != "generator":
+            targets[kind][row] = index
+        if kind == "branch":
+            dead = _cut_off(system, index)
+            targets["watched"][row] &= ~dead
+            tripped[row] = np.flatnonzero(dead[layout.bus[: layout.n_generators]]).tolist()
+    most = max(1, *map(len, tripped))
+    return targets | {"generator": np.array([row + [-1] * (most - len(row)) for row in tripped])}
+
+
+def screen(
+    system: System,
+    contingencies: Patterns = "*",
+    *,
+    until: float = 10.0,
+    dt: float = 0.02,
+    clear: float = 0.1,
+    r: float = 0.0,
+    x: float = 1e-4,
+    max_angle: float = 2 * math.pi,
+    rtol: float = TOLERANCE,
+    atol: float = TOLERANCE,
+    path: str | os.PathLike[str] | None = None,
+) -> "pd.DataFrame":
+    """Run each contingency from t = 0, with one compilation and on all cores, and rank them.
+
+    A branch's trip may cut buses off. They are then lost, and their generators trip with it.
+
+    Args:
+        system: From `Case.build`.
+        contingencies: Names or patterns. A generator or a branch trips, and a bus has a fault.
+        until: The end of each run, s.
+        dt: The time between samples, s.
+        clear: When a fault is gone, s. `r` and `x` are its impedance, as in `BusFault`.
+        max_angle: With `rtol` and `atol`, as in `simulate`.
+        path: A folder that keeps finished rows. The same call resumes from it.
+
+    Returns:
+        A row for each name: runs that `lost_synchronism` or `failed` come first, and then the
+        lowest `nadir`, Hz. `rocof` is in Hz/s. `lowest_voltage`, pu, is at `lowest_bus`, and for
+        a fault after it clears. `islanded` counts the buses cut off. All hold up to `end`, s.
+    """
+    import pandas as pd
+
+    start(system)
+    check_positive(until=until, dt=dt, clear=clear, max_angle=max_angle, atol=atol)
+    if not (max(clear, 0.1, dt) < until <= _MAX_SAMPLES * dt):
+        raise ValueError(
+            f"`until` is {until} s, but must be after `clear`, `dt` and 0.1 s, and within "
+            f"{_MAX_SAMPLES} samples."
+        )
+    layout = system._layout
+    if not frequency_signals(layout, "machine") + frequency_signals(layout, "forming"):
+        raise ValueError("A screen needs a machine or a grid-forming unit, to give a frequency.")
+    candidates = _candidates(layout, contingencies)
+    for bus in [index for kind, index in candidates.values() if kind == "bus"][:1]:
+        resolve(layout, [BusFault(bus, 0.0, clear, r=r, x=x)], 0.0)
+    targets = _targets(system, candidates)
+    settings = {"clear": clear, "r": r, "x": x, "max_angle": max_angle, "rtol": rtol, "atol": atol}
+    ts: Any = np.arange(round(until / dt) + 1) * dt
+    run = _Contingency(system, ts, {k: np.asarray(v, float) for k, v in settings.items()})
+    columns = sweep_quietly(run, targets, path, None, None, "Screen").values
+    buses = np.array(layout.topology.buses)
+    columns["lowest_bus"] = buses[columns["lowest_bus"]]
+    columns["islanded"] = sum(not is_star_point(b) for b in buses) - targets["watched"].sum(1)
+    order = ["nadir", "rocof", "lowest_voltage", "lowest_bus"]
+    order += ["lost_synchronism", "islanded", "failed", "end"]
+    table = pd.DataFrame({k: columns[k] for k in order}, pd.Index(candidates, name="contingency"))
+    ranks = ["lost_synchronism", "failed", "nadir"]
+    return table.sort_values(ranks, ascending=[False, False, True])

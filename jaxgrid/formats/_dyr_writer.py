@@ -1,0 +1,160 @@
+"""Write a case's models as a PSS/E `.dyr` file."""
+
+import dataclasses
+import os
+import textwrap
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxtyping import ArrayLike
+
+from .. import devices as d
+from .._archive import replacing
+from .._names import select
+from ..grid._blueprint import take_apart
+from ..grid._case import Case
+from ..grid._records import Generator
+from ._dyr_models import SLOTS, Entry, value_names
+from ._dyr_records import dyr_records
+from ._text import read_text
+
+_MACHINES = {d.RoundRotorMachine: ("GENROU", "GENROE"), d.SalientPoleMachine: ("GENSAL", "GENSAE")}
+_IN_RAW = ("r", "xd1", "x")  # Where a machine's record lacks these, the network's file has them.
+_UNUSED = {"circuit": "'0'", "Accel": 0.7}  # Any other value that no model holds is zero.
+
+
+class _Written(NamedTuple):
+    """A record: those of its values that the case holds, and their paths."""
+
+    model: str
+    values: dict[str, Any]
+    paths: set[str]
+
+
+def _cannot(g: Generator, what: str) -> ValueError:
+    return ValueError(f"A .dyr file cannot hold {what} of {g.name!r}. Use a model of PSS/E's.")
+
+
+def _record(g: Generator, model: str, parts: dict[str, Any]) -> _Written:
+    names, values, paths = value_names(model), {}, set()
+    for slot, part in parts.items():
+        for field in dataclasses.fields(part):
+            name, value = field.name, getattr(part, field.name)
+            if name in names:
+                values[name] = int(value) if field.metadata.get("static") else float(value)
+                paths |= {f"{g.name}.{name}", f"{g.name}.{slot}.{name}"}
+            elif name.startswith("remote") and value:
+                values[name.replace("remote", "bus")] = g.remote_bus
+            elif field.metadata.get("static") or field.metadata.get("kind") == "set_point":
+                continue
+            elif name not in _IN_RAW and value != field.default:
+                raise _cannot(g, f"{slot}.{name} = {value}")
+    return _Written(model, values, paths)
+
+
+def _machine(g: Generator, shaft: Any, machine: Any) -> _Written:
+    classical = type(machine) is d.ClassicalMachine
+    if not classical and type(machine) not in _MACHINES:
+        raise _cannot(g, f"the {type(machine).__name__}")
+    if type(shaft) is not d.PowerShaft or shaft.classical != classical:
+        raise _cannot(g, f"a shaft other than PowerShaft(classical={classical}) with the machine")
+    model = "GENCLS" if classical else _MACHINES[type(machine)][machine.exponential]
+    return _record(g, model, {"shaft": shaft, "machine": machine})
+
+
+def _records(g: Generator) -> Iterator[_Written]:
+    unit: Any = g.model
+    if type(unit) is d.IdealSource:
+        yield _Written("GENCLS", {"H": 0.0}, set())
+        return
+    if type(unit) not in (d.SynchronousGenerator, d.ConverterPlant):
+        raise _cannot(g, f"the {type(unit).__name__}")
+    parts = {field.name: getattr(unit, field.name) for field in dataclasses.fields(unit)}
+    if "shaft" in parts:
+        yield _machine(g, parts.pop("shaft"), parts.pop("machine"))
+    for slot, part in parts.items():
+        if part is not None:
+            if type(part) is not getattr(d.psse, type(part).__name__, None):
+                raise _cannot(g, f"the {type(part).__name__}")
+            yield _record(g, type(part).__name__, {slot: part})
+
+
+def _lines(g: Generator, record: _Written) -> list[str]:
+    cells = [record.values.get(name, _UNUSED.get(name, 0)) for name in value_names(record.model)]
+    text = f"{g.bus} '{record.model}' '{g.id}' {' '.join(map(str, cells))}\0/"
+    text = text.replace("inf", "1e30")
+    lines = textwrap.wrap(text, 79, subsequent_indent="    ", break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
+
+
+def _patched(original: Path, wanted: list[tuple[Generator, _Written]]) -> list[str]:
+    """Return the original's lines with the values that differ, and the records that it lacks."""
+    lines, records = read_text(original).rstrip("\n").split("\n"), dyr_records(original)
+    found = {
+        (f"gen_{abs(r.integer(0, 'the bus'))}_{r.identifier(2)}".upper(), SLOTS[r.model]): r
+        for r in records
+        if r.model in SLOTS
+    }
+    changes, added = [], []
+    for g, record in wanted:
+        old = found.get((g.name.upper(), SLOTS[record.model]))
+        if old is None:
+            added += _lines(g, record)
+            continue
+        if old.model != record.model:
+            raise old.error(
+                f"{g.name} has a {old.model} here, but a {record.model} in the case. Remove this "
+                "record, or leave out `original`."
+            )
+        before = Entry(old).values
+        for name, (fields, i) in zip(value_names(old.model), old.cells[3:], strict=True):
+            if name in record.values and record.values[name] != before[name]:
+                changes.append(
+                    (fields.line - 1, fields.span(lines[fields.line - 1], i), record.values[name])
+                )
+    for line, (first, last), value in sorted(changes, reverse=True):
+        text = str(value).replace("inf", "1e30")
+        lines[line] = lines[line][:first] + text + lines[line][last:]
+    start = records[0].first.line - 1
+    return lines[:start] + added + lines[start:]
+
+
+def write_dyr(
+    path: str | os.PathLike[str],
+    case: Case,
+    params: Mapping[str, ArrayLike] | None = None,
+    *,
+    original: str | os.PathLike[str] | None = None,
+) -> None:
+    """Write the generators' models. An existing file is replaced only once the new one is whole.
+
+    A machine's resistance, and the reactance of a GENCLS, belong to the `.raw` file.
+
+    Args:
+        case: Its models must be PSS/E's.
+        params: New values by path, such as a calibration's.
+        original: The `.dyr` file that the case came from. All of it is kept except the values that
+            differ, so its comments and the records of unsupported models stay.
+    """
+    if original is None and case.unsupported_models:
+        raise ValueError(
+            f"The case lacks {'; '.join(case.unsupported_models)}, which would be lost. Give the "
+            "file that it came from as `original=`."
+        )
+    case = case.set(params or {})
+    modelled = [g for g in case.generators if g.model is not None]
+    wanted = [(g, record) for g in modelled for record in _records(g)]
+    if not wanted:
+        raise ValueError("No generator has a dynamic model, so there is nothing to write.")
+    held = {name for _, record in wanted for name in record.paths}
+    every = {name for g in modelled for name in take_apart(g.name, g.model)[1]}  # pyright: ignore[reportArgumentType]
+    for pattern in params or {}:
+        for name in set(select(pattern, every, "parameter of a dynamic model")) - held:
+            raise ValueError(f"{name!r} is not in a .dyr file. Change it in the .raw file.")
+    if original is None:
+        lines = [line for g, record in wanted for line in _lines(g, record)]
+    else:
+        lines = _patched(Path(original), wanted)
+    with replacing(path) as file:
+        file.write("".join(f"{line}\n" for line in lines).encode())

@@ -1,0 +1,1 @@
+"""Learned devices and parts, which run inside a physical grid."""

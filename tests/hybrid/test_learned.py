@@ -1,0 +1,119 @@
+"""Learned devices and parts inside a grid, and the check of any device."""
+
+import runpy
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy
+
+import jaxgrid as jg
+from jaxgrid import devices as d
+
+TS = np.arange(201) * 0.05
+
+
+@pytest.mark.optimised
+@pytest.mark.xdist_group("learned plant")
+def test_a_learned_plant_predicts_an_unseen_trip(root, tmp_path):
+    errors = runpy.run_path(str(root / "examples" / "learn_device.py"))["main"](
+        ["--output", str(tmp_path)]
+    )
+    assert errors["Neural"].max() < 0.05 and np.all(errors["Neural"] < errors["Linear"])
+    jg.check_device(jg.load(tmp_path / "neural_device.npz"))
+
+
+def governor_record(seed):
+    """A droop of 5% through a lag of 2 s."""
+    slip = 0.003 * np.sin(np.random.default_rng(seed).uniform(0.3, 3, (3, 1)) * TS).sum(axis=0)
+    power = 0.6 + scipy.signal.lsim(([-20], [2, 1]), slip, TS)[1]
+    names = {"input_names": ["speed"], "output_names": ["mechanical_power"]}
+    return jg.Record(inputs=1 + slip, outputs=power, dt=0.05, **names)
+
+
+@pytest.fixture(scope="module")
+def part():
+    records = [governor_record(0), governor_record(1)[:150]]
+    return jg.NeuralPart.fit(records, key=jax.random.key(0), states=1, width=2, steps=30)
+
+
+def test_a_learned_governor_acts_as_the_real_one_and_trains_through_the_simulator(part):
+    """One machine and a load: with a linear governor, frequency has a closed form."""
+    unit = d.SynchronousGenerator(
+        shaft=d.PowerShaft(H=5, classical=True), machine=d.ClassicalMachine(1e-3), governor=part
+    )
+    system = jg.Case(
+        [jg.Bus(1, slack=True)], generators=[jg.Generator(1, unit)], loads=[jg.Load(1, p=0.5)]
+    ).build()
+
+    def misfit(weights, gain):
+        sol = jg.simulate(system.set(weights), TS, [jg.Step("load_1_1.p", by=0.05, at=0.0)])
+        exact = scipy.signal.step(([-0.1, -0.05], [20, 10, gain]), T=TS)[1]
+        return jnp.mean((sol["gen_1_1.speed"] - 1 - exact) ** 2) / np.mean(exact**2)
+
+    weights = system.get("gen_1_1.governor.network.*")
+    assert misfit(weights, 20) < 0.01**2
+    first = misfit(weights, 25)
+    for _ in range(15):
+        value, slopes = jax.value_and_grad(misfit)(weights, 25)
+        size = sum(jnp.sum(x**2) for x in slopes.values())
+        weights = jax.tree.map(lambda w, g, step=value / size: w - step * g, weights, slopes)
+    assert misfit(weights, 25) < first / 30
+
+
+def test_a_saved_part_is_the_same(part, tmp_path):
+    jg.save(tmp_path / "part.npz", part)
+    loaded = jg.load(tmp_path / "part.npz")
+    assert eqx.tree_equal(*(jax.tree.map(np.asarray, x) for x in (loaded, part)))
+
+
+@pytest.mark.parametrize(
+    ("records", "options", "message"),
+    [
+        ([governor_record(0), governor_record(0)[::2]], {}, "step of 0.1 s"),
+        (jg.Record(inputs=0 * TS, outputs=TS, dt=1), {}, "No record moves input 0"),
+        (jg.Record(inputs=TS, outputs=TS, dt=1, valid=TS != 1), {}, "gap in row 20"),
+        (governor_record(0), {"states": 0}, "`states` is 0"),
+        (governor_record(0), {"width": 10**6}, "the limit is"),
+    ],
+)
+def test_bad_fits(records, options, message):
+    with pytest.raises(ValueError, match=message):
+        jg.NeuralPart.fit(records, key=jax.random.key(0), **options)
+
+
+class Lagged(NamedTuple):
+    p: float
+
+
+class Source(d.AbstractModel[Lagged]):
+    """A unit with no reactive power of its own, and a choice of faults."""
+
+    gain: float
+    fault: str = eqx.field(static=True)
+    p_ref: float = d.set_point()
+    v0: float = d.set_point()
+
+    def initialize(self, s):
+        p = (s.voltage * s.injection.conj()).real
+        return d.Start(Lagged(p), {"p_ref": p, "v0": abs(s.voltage)})
+
+    def outputs(self, x, s):
+        return {"injection": s.voltage * x.p / self.v0**2}
+
+    def dynamics(self, x, s):
+        dip = self.v0 - abs(s.voltage)
+        term = {"offset": 0.01, "root": jnp.where(dip > 1e-9, jnp.sqrt(dip), 0)}[self.fault]
+        return Lagged(self.p_ref - x.p + self.gain * term)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("offset", r"gen_2_1\.p gives 0\.01 rather than 0"), ("root", "derivative in .* not finite")],
+)
+def test_check_device_names_a_fault(fault, message):
+    with pytest.raises(ValueError, match=f"Source fails at p = 0.5.*{message}"):
+        jg.check_device(Source(1.0, fault))
