@@ -77,7 +77,7 @@ class Trial:
         rows: dict[str, list[Row]] = {name: [] for name in (*methods, "Interpolation")}
         for name, settings in methods.items():
             for surrogate, seconds in self.fits(**settings):
-                cost = {"Runs": len(surrogate.centres), "Training, s": seconds}
+                cost = {"Runs": len(surrogate._centres), "Training, s": seconds}
                 rows[name].append(cost | judge(self, each(surrogate, self.points), surrogate))
                 if name == next(iter(methods)):
                     cost = {"Runs": cost["Runs"]}

@@ -64,9 +64,8 @@ def run(args: argparse.Namespace) -> None:
         print(f"CMA-ES: {nadir(best, 1e-6):.4f} Hz, {count} evaluations, {seconds:.0f} s")
     each = history[-1][0] / history[-1][1]
     print(f"One evaluation: {each:.2f} s. One gradient: {spent / args.steps:.1f} s.")
-    print(
-        f"By forward differences it is {len(first) + 1} evaluations: {(len(first) + 1) * each:.0f} s"
-    )
+    count = len(first) + 1
+    print(f"By forward differences it is {count} evaluations: {count * each:.0f} s")
 
 
 if __name__ == "__main__":

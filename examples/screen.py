@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     system = build(read(args), args)
     tolerances = {} if args.tolerance is None else dict.fromkeys(("rtol", "atol"), args.tolerance)
     table = jg.screen(
-        system, args.only, until=args.until, clear=args.duration, path=args.resume, **tolerances
+        system, args.only, until=args.until, clear=args.duration, folder=args.resume, **tolerances
     )
     table.to_csv(args.output / "screen.csv")
     print(table.head(15).round(3).to_string())

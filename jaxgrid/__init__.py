@@ -1,18 +1,20 @@
 """Stiff power-grid dynamics as a JAX function."""
 
+from importlib.metadata import version as _version
+
 from . import cases, dae, devices, identification
 from ._compile import speed_up_compiles
 from ._errors import SimulationError
 from ._metrics import nadir, rocof, settling_time
 from ._solution import Solution
 from ._study import Study
-from ._sweep import sweep
-from .analysis._calibrate import calibrate
+from ._sweep import SweepResult, sweep
+from .analysis._calibrate import Calibration, calibrate
 from .analysis._clearing import critical_clearing_time
 from .analysis._device_check import check_device
-from .analysis._linear import state_space
-from .analysis._modes import modes
-from .analysis._playback import playback
+from .analysis._linear import StateSpace, state_space
+from .analysis._modes import Modes, modes
+from .analysis._playback import Playback, playback
 from .analysis._screen import screen
 from .formats._dyr_writer import write_dyr
 from .formats._grids import read
@@ -21,6 +23,7 @@ from .formats._saved import load, save
 from .grid._case import Case
 from .grid._events import BusFault, Step, TripBranch, TripGenerator
 from .grid._operating_point import power_flow
+from .grid._power_flow import PowerFlow
 from .grid._records import (
     Bus,
     Generator,
@@ -38,22 +41,30 @@ from .identification._identify import identify
 from .identification._record import Record
 from .surrogates._ctesn import CTESN
 
+__version__ = _version("jaxgrid")
+
 __all__ = [
     "CTESN",
     "Bus",
     "BusFault",
+    "Calibration",
     "Case",
     "Generator",
     "Line",
     "Load",
+    "Modes",
     "NeuralDevice",
     "NeuralPart",
+    "Playback",
+    "PowerFlow",
     "Record",
     "Shunt",
     "SimulationError",
     "Solution",
+    "StateSpace",
     "Step",
     "Study",
+    "SweepResult",
     "System",
     "ThreeWindingTransformer",
     "Transformer",

@@ -2,10 +2,10 @@
 
 import dataclasses
 import json
+import math
 import os
 import uuid
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +22,7 @@ _MAX_BYTES = 8 * 2**30
 
 
 def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+    return jax.tree_util.keystr(path, simple=True, separator=".").removeprefix("_")
 
 
 def static_fields(module: Any) -> dict[str, Any]:
@@ -69,19 +69,35 @@ def write(path: str | os.PathLike[str], header: dict[str, Any], arrays: Mapping[
         np.savez(file, **entries)
 
 
-@contextmanager
-def opened(path: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any], Any]]:
-    """Yield a file's header and arrays. Whatever goes wrong in reading them names the file."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(entry.file_size for entry in archive.infolist())
+def _check_entries(path: str | os.PathLike[str]) -> None:
+    """Raise before anything is allocated, unless each array is as large as it claims to be."""
+    with zipfile.ZipFile(path) as archive:
+        size = sum(entry.file_size for entry in archive.infolist())
         if size > _MAX_BYTES:
             raise ValueError(
                 f"it unpacks to {size / 2**30:.0f} GB, and the limit is {_MAX_BYTES // 2**30}"
             )
+        if f"{_HEADER}.npy" not in archive.namelist():
+            raise ValueError("it was not written by jaxgrid")
+        for entry in archive.infolist():
+            with archive.open(entry) as file:
+                try:
+                    np.lib.format.read_magic(file)
+                    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+                except ValueError:
+                    raise TypeError(f"{entry.filename} is no array") from None
+                if dtype.hasobject:
+                    raise ValueError(f"{entry.filename} holds Python objects, which are never read")
+                if file.tell() + math.prod(shape) * dtype.itemsize != entry.file_size:
+                    raise TypeError(f"{entry.filename} does not hold the shape {shape}")
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any], Any]]:
+    """Yield a file's header and arrays. Whatever goes wrong in reading them names the file."""
+    try:
+        _check_entries(path)
         with np.load(path, allow_pickle=False) as arrays:
-            if _HEADER not in arrays:
-                raise ValueError("it was not written by jaxgrid")
             header = json.loads(arrays[_HEADER].item())
             if header["format"] != FORMAT_VERSION:
                 raise ValueError(
@@ -89,9 +105,11 @@ def opened(path: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any], Any]]
                     "so upgrade jaxgrid"
                 )
             yield header, arrays
-    except ValueError as error:
-        raise ValueError(f"Cannot load {path}: {error}.") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError) as error:
+    except (FileNotFoundError, IsADirectoryError, PermissionError, MemoryError):
+        raise
+    except Exception as error:  # A damaged zip or header can fail in a dozen ways.
+        if type(error) is ValueError:
+            raise ValueError(f"Cannot load {path}: {error}.") from error
         raise ValueError(
             f"Cannot load {path}: it is damaged or is no saved model ({error}). Save it again."
         ) from error

@@ -31,6 +31,11 @@ def is_known(*trees: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))  # pyright: ignore[reportAttributeAccessIssue]
 
 
+def numpy_for(*values: Any) -> Any:
+    """Return NumPy for values that the host can read, so that they stay so under `jit`."""
+    return np if is_known(values) else jnp
+
+
 def check_positive(**settings: Any) -> None:
     """Raise for a setting that is known not to be one positive number. `None` passes."""
     for name, value in settings.items():

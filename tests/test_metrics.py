@@ -59,7 +59,11 @@ def test_outputs_by_name_pattern_and_list():
 
 @pytest.mark.parametrize(
     ("metric", "smooth", "exact"),
-    [(jg.nadir, 0.0001, -0.6), (jg.rocof, 0.0001, -0.6 * (1 - np.exp(-0.1 / 3)) / 0.1), (jg.settling_time, 0.05, 3.0)],
+    [
+        (jg.nadir, 0.0001, -0.6),
+        (jg.rocof, 0.0001, -0.6 * (1 - np.exp(-0.1 / 3)) / 0.1),
+        (jg.settling_time, 0.05, 3.0),
+    ],
 )
 def test_smooth_metrics_are_near_the_exact_ones_and_have_their_slopes(metric, smooth, exact):
     """The slope in the size of the fall. That of the settling time is the time constant."""

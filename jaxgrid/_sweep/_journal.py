@@ -21,7 +21,7 @@ from ._result import STATUSES, Rows
 
 _FORMAT = 1
 _COMMIT_EVERY = 0.5  # s
-_ADVICE = "Give this sweep another `path`, or delete the folder to start again."
+_ADVICE = "Give this sweep another `folder`, or delete the folder to start again."
 
 
 class Journal:

@@ -19,6 +19,7 @@ class SweepResult:
         values: What the function returns, as NumPy arrays with the scenarios along a first axis.
         status: For each scenario: `"ok"`; `"failed"` if a `Solution` in its result is not `ok`;
             `"not finite"` if its result holds a NaN; or `"raised"`, and then its floats are NaN.
+            After Ctrl-C, so are those of a scenario that is `"pending"`.
         errors: The message of each scenario that raised, by position.
     """
 
@@ -60,7 +61,7 @@ class Table:
         self.errors: dict[int, str] = {}
 
     def put(self, rows: Rows) -> None:
-        self.codes[rows.positions] = rows.codes
         for column, leaf in zip(self.leaves, rows.leaves, strict=True):
             column[rows.positions] = leaf
         self.errors.update(rows.errors)
+        self.codes[rows.positions] = rows.codes  # Last, so that Ctrl-C leaves no half row.

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Int
 
 from .._errors import is_known
+from .._interrupt import keeping
 from .._progress import progress
 from ._batches import Batches
 from ._hosts import exchange, own_share
@@ -25,28 +26,28 @@ _MAX_BYTES = 2**34
 
 
 def sweep(
-    function: Callable[[Any], Any],
+    fn: Callable[[Any], Any],
     scenarios: Any,
     *,
-    path: str | os.PathLike[str] | None = None,
+    folder: str | os.PathLike[str] | None = None,
     batch_size: int | None = None,
     workers: int | None = None,
 ) -> SweepResult:
-    """Return `function(scenario)` for each scenario, using every core, device and host.
+    """Return `fn(scenario)` for each scenario, using every core, device and host.
 
     A scenario that fails stops no other, and a warning counts them. Under `jax.distributed`, make
     the same call on every host; each gets all the results.
 
     Args:
-        function: Takes one scenario and returns a pytree of arrays, which may hold a `Solution`.
+        fn: Takes one scenario and returns a pytree of arrays, which may hold a `Solution`.
             It must work under `jit` and `vmap`.
         scenarios: A pytree of arrays or lists, such as a dict, with a first axis of scenarios.
-        path: A folder that keeps results as they finish. The same call resumes from it.
+        folder: It keeps results as they finish. The same call resumes from it.
         batch_size: How many scenarios go through `vmap` together: 1 on a CPU, where a simulation
             gains nothing from more, and 64 on an accelerator.
         workers: How many batches run at once on this host: one for each core or accelerator.
     """
-    result = sweep_quietly(function, scenarios, path, batch_size, workers, "Sweep")
+    result = sweep_quietly(fn, scenarios, folder, batch_size, workers, "Sweep")
     if not result.ok.all():
         first = int(np.argmin(result.ok))
         reason = result.errors.get(first, f"Its status is '{result.status[first]}'.")
@@ -59,9 +60,9 @@ def sweep(
 
 
 def sweep_quietly(
-    function: Callable[[Any], Any],
+    fn: Callable[[Any], Any],
     scenarios: Any,
-    path: str | os.PathLike[str] | None,
+    folder: str | os.PathLike[str] | None,
     batch_size: int | None,
     workers: int | None,
     description: str,
@@ -73,7 +74,7 @@ def sweep_quietly(
     scenarios, count = _as_arrays(scenarios)
     devices, on_cpu = jax.local_devices(), jax.default_backend() == "cpu"
     size = min(count, batch_size or (1 if on_cpu else _ACCELERATOR_BATCH))
-    batches = Batches(function, scenarios, size)
+    batches = Batches(fn, scenarios, size)
     shapes = list(batches.shapes.values())
     if not shapes:
         raise ValueError("The function returns no array. Return a number, a dict or a Solution.")
@@ -83,13 +84,19 @@ def sweep_quietly(
             f"{_MAX_BYTES // 2**30}. Return metrics or fewer outputs, or split the scenarios."
         )
     table, identity = Table(shapes, count), _digest(scenarios)
-    journal = None if path is None else Journal(path, identity, batches.shapes)
+    journal = None if folder is None else Journal(folder, identity, batches.shapes)
     if journal is not None:
         _resume(journal, table, batches, devices[0])
+
+    def result() -> SweepResult:
+        values = jax.tree.unflatten(batches.structure, table.leaves)
+        status = np.array(STATUSES, object)[table.codes]
+        return SweepResult(values, status, dict(sorted(table.errors.items())))
 
     own = own_share(table, identity)
     places = list(islice(cycle(devices), workers or (_cores() if on_cpu else len(devices))))
     with (
+        keeping("the sweep so far, in which the other scenarios are 'pending'", result),
         progress(description, len(own), "scenario") as bar,
         nullcontext(lambda _: None) if journal is None else journal.writing() as keep,
         closing(_finished(batches, own, places)) as finished,
@@ -100,9 +107,7 @@ def sweep_quietly(
                 table.put(rows)
                 bar.update(len(rows.positions))
     exchange(table)
-    values = jax.tree.unflatten(batches.structure, table.leaves)
-    status = np.array(STATUSES, object)[table.codes]
-    return SweepResult(values, status, dict(sorted(table.errors.items())))
+    return result()
 
 
 def _as_arrays(scenarios: Any) -> tuple[Any, int]:

@@ -11,6 +11,7 @@ import scipy
 from jaxtyping import Array, ArrayLike, Float
 
 from .._errors import require_float64
+from .._interrupt import keeping
 from .._names import Patterns, select, unknown
 from .._progress import progress
 from .._solution import Solution
@@ -71,7 +72,7 @@ class Calibration:
 def _box(first: dict[str, float], bounds: Mapping[str, Any]) -> Float[np.ndarray, "2 params"]:
     box = {k: (0 if x > 0 else -np.inf, 0 if x < 0 else np.inf) for k, x in first.items()}
     for pattern, pair in bounds.items():
-        box |= dict.fromkeys(select(pattern, first, "parameter in `start`"), pair)
+        box |= dict.fromkeys(select(pattern, first, "parameter in `guess`"), pair)
     for name, pair in box.items():
         if np.shape(pair) != (2,) or not (pair[0] <= first[name] <= pair[1] > pair[0]):
             raise ValueError(
@@ -86,17 +87,18 @@ class _Misfit:
 
     def __init__(
         self,
-        model: Callable[..., Solution],
+        fn: Callable[..., Solution],
         sizes: dict[str, float],
         measured: Solution,
         names: Any,
     ) -> None:
         self._ts, self.series = measured_series(measured, names)
+        self.accepted: np.ndarray | None = None  # The latest point that the optimiser has taken.
         self._last: tuple[bytes, Any] = (b"", None)
-        options = {"throw": False} if takes(model, "throw") else {}
+        options = {"throw": False} if takes(fn, "throw") else {}
 
         def run(x: Float[Array, " params"]) -> Any:
-            sol = model({k: size * x[i] for i, (k, size) in enumerate(sizes.items())}, **options)
+            sol = fn({k: size * x[i] for i, (k, size) in enumerate(sizes.items())}, **options)
             for name in [name for name in names if name not in sol][:1]:
                 error = unknown(name, sol.names, "output of the model")
                 raise ValueError(f"{error} Choose what to compare with `outputs=`.")
@@ -122,6 +124,7 @@ def _minimise(
         return np.append(misfit(x)[0] / noise, (x - first) / _PRIOR)
 
     def jacobian(x: np.ndarray) -> np.ndarray:
+        misfit.accepted = x.copy()
         weighted = (misfit(x)[1] / noise[..., None]).reshape(-1, len(x))
         return np.vstack([weighted, np.eye(len(x)) / _PRIOR])
 
@@ -129,20 +132,20 @@ def _minimise(
     return solve(residuals, x, jacobian, ftol=1e-6, xtol=1e-6, **options)
 
 
-def _replayed(model: Any, params: dict[str, float], names: list[str]) -> list[np.ndarray]:
+def _replayed(fn: Any, params: dict[str, float], names: list[str]) -> list[np.ndarray]:
     """Return a playback's outputs for other errors in the voltage that it plays."""
-    if not isinstance(model, Playback):
+    if not isinstance(fn, Playback):
         return []
     with warnings.catch_warnings(action="ignore"):  # The playback itself has given them.
-        replicas = list(model._replicas(_REPLICAS))
+        replicas = list(fn._replicas(_REPLICAS))
     runs = [replica(params, outputs=names, throw=False) for replica in replicas]
     return [np.asarray(sol[names]) for sol in runs if sol.ok]
 
 
 def calibrate(
-    model: Callable[..., Solution],
+    fn: Callable[..., Solution],
     measured: Solution,
-    start: Mapping[str, ArrayLike],
+    guess: Mapping[str, ArrayLike],
     bounds: Mapping[str, tuple[float, float]] | None = None,
     *,
     outputs: Patterns = "*",
@@ -154,33 +157,38 @@ def calibrate(
     pull keeps a parameter that the data cannot determine near its start.
 
     Args:
-        model: A JAX function from a dict of numbers to a `Solution` at the times `measured.ts`,
+        fn: A JAX function from a dict of numbers to a `Solution` at the times `measured.ts`,
             such as a `playback` or a `Study`. It is passed `throw=False` if it takes that, and
             values with which it is not `ok` are avoided.
         measured: A `Solution(ts, {name: values})`.
-        start: The parameters to fit, and their first values.
+        guess: The parameters to fit, and their first values.
         bounds: `(low, high)` by name or pattern. By default a parameter keeps its sign.
         outputs: Those of `measured` to compare.
         max_evaluations: The most runs of the model, each with its derivatives.
     """
     require_float64("A calibration")
-    if not start or not isinstance(start, Mapping):
-        raise ValueError("`start` needs the parameters to fit, as from `system.get('gen_1_1.H')`.")
-    given = {name: float(x) for name, x in check_parameters(start, start).items()}
+    if not guess or not isinstance(guess, Mapping):
+        raise ValueError("`guess` needs the parameters to fit, as from `system.get('gen_1_1.H')`.")
+    given = {name: float(x) for name, x in check_parameters(guess, guess).items()}
     box = _box(given, bounds or {})
     sizes = np.array([abs(x) or 1.0 for x in given.values()])
     names = list(select(outputs, getattr(measured, "names", outputs), "measured output"))
-    misfit = _Misfit(model, dict(zip(given, sizes, strict=True)), measured, names)
+    misfit = _Misfit(fn, dict(zip(given, sizes, strict=True)), measured, names)
     x = first = np.array(list(given.values())) / sizes
     if not np.isfinite(misfit(x)[0]).all():
         raise ValueError(
-            "The model fails at `start`, or has no finite derivatives there. Call it with those "
+            "The model fails at `guess`, or has no finite derivatives there. Call it with those "
             "values to see why."
         )
     spread = misfit.series.std(axis=1, keepdims=True)
     spread = np.where(spread > 1e-9, spread, 1.0)
     noise, left, found = 0.01 * spread, max_evaluations, None
-    with progress("Calibration", None, "run") as bar:
+
+    def latest() -> dict[str, float]:
+        best = first if misfit.accepted is None else misfit.accepted
+        return dict(zip(given, (best * sizes).tolist(), strict=True))
+
+    with keeping("the best parameters so far", latest), progress("Calibration", None, "run") as bar:
         for _ in range(_ROUNDS):
             found = _minimise(
                 misfit, noise, x, first, bar, bounds=box / sizes, max_nfev=max(left, 1)
@@ -196,7 +204,7 @@ def calibrate(
     residuals, jacobian = misfit(x)
     values, paths = x * sizes, np.array(list(given))
     params = dict(zip(given, values.tolist(), strict=True))
-    shifts = [(y - misfit.series - residuals) / noise for y in _replayed(model, params, names)]
+    shifts = [(y - misfit.series - residuals) / noise for y in _replayed(fn, params, names)]
     reach = 1.96 * standard_errors(residuals / noise, jacobian / noise[..., None], shifts) * sizes
     ends = zip((values - reach).tolist(), (values + reach).tolist(), strict=True)
     return Calibration(

@@ -15,11 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._errors import SimulationError, as_floats, check_positive, is_known, raise_unless
+from .._errors import SimulationError, as_floats, check_positive, is_known, numpy_for, raise_unless
+from .._interrupt import converting
 from .._names import Patterns, is_pattern, select
 from .._solution import Solution
 from .._sweep import sweep_quietly
-from ..dae import zero_tangent
+from ..dae._integrate import zero_tangent
 from ..grid._changes import resolve
 from ..grid._events import AbstractEvent, BusFault, TripBranch
 from ..grid._layout import Layout
@@ -73,10 +74,10 @@ def _bisect(fault: _Fault, bus: Int[Array, ""]) -> _Bracket:
     s = fault.settings
 
     def unfinished(b: _Bracket) -> Array:
-        return (b.unstable - b.stable > s["resolution"]) & (b.stable < s["longest"])
+        return (b.unstable - b.stable > s["resolution"]) & (b.stable < s["max_duration"])
 
     def halve(b: _Bracket) -> _Bracket:
-        clear = jnp.minimum((b.stable + b.unstable) / 2, s["longest"])
+        clear = jnp.minimum((b.stable + b.unstable) / 2, s["max_duration"])
         sol: Any = fault.run(bus, clear, clear + s["horizon"], s["max_angle"])
         longer = b._replace(stable=clear)
         shorter = _Bracket(b.stable, clear, sol.step_times[-1], ~sol.lost_synchronism)
@@ -126,7 +127,7 @@ def critical_clearing_time(
     trip: str | ArrayLike | None = None,
     r: ArrayLike = 0.0,
     x: ArrayLike = 1e-4,
-    longest: float = 1.0,
+    max_duration: float = 1.0,
     horizon: float = 5.0,
     resolution: float = 1e-4,
     max_angle: float = 2 * math.pi,
@@ -136,7 +137,7 @@ def critical_clearing_time(
 ) -> Float[Array, "*buses"]:
     """Return the longest fault after which the system stays in step, s.
 
-    It works under `jit`, `vmap`, `grad` and `jvp`. It is infinite if a fault of `longest` is
+    It works under `jit`, `vmap`, `grad` and `jvp`. It is infinite if a fault of `max_duration` is
     stable, and zero if none is; both have derivatives of zero.
 
     Args:
@@ -144,7 +145,7 @@ def critical_clearing_time(
         bus: A name; or a pattern, a list or integers from `System.index`, which give an array.
         trip: A branch that opens as the fault clears.
         r: With `x`, the fault's impedance, as in `BusFault`.
-        longest: The longest fault to try, s.
+        max_duration: The longest fault to try, s.
         horizon: For how long after clearing the system has to stay in step, s.
         resolution: The bisection ends within this, s.
         max_angle: With `rtol` and `atol`, as in `simulate`.
@@ -156,17 +157,26 @@ def critical_clearing_time(
     if throw:
         start(system)
     layout = system._layout
-    settings = {"longest": longest, "horizon": horizon, "resolution": resolution, "atol": atol}
+    settings = {
+        "max_duration": max_duration,
+        "horizon": horizon,
+        "resolution": resolution,
+        "atol": atol,
+    }
     check_positive(**settings, max_angle=max_angle)
-    if is_known(settings) and not (longest + horizon < math.inf and resolution > 1e-12 * longest):
-        raise ValueError("`longest` and `horizon` must be finite, and `resolution` above 1e-12 s.")
+    if is_known(settings) and not (
+        max_duration + horizon < math.inf and resolution > 1e-12 * max_duration
+    ):
+        raise ValueError(
+            "`max_duration` and `horizon` must be finite, and `resolution` over 1e-12 s."
+        )
     if angles_of(layout).islands.sum(axis=1).max(initial=0) < 2:
         raise ValueError(
             "Losing synchronism takes two machines, grid-forming units or ideal sources in one "
             "island, and this system has fewer."
         )
     indices = _bus_indices(layout, bus)
-    xp: Any = np if is_known(indices) else jnp
+    xp = numpy_for(indices)
     flat = xp.ravel(indices)
     branch = None if trip is None else TripBranch(trip, 0.0)._find(layout, "branch")[0]
     BusFault(flat, 0.0)._find(layout, "bus")
@@ -174,11 +184,15 @@ def critical_clearing_time(
     settings |= {"r": r, "x": x, "max_angle": max_angle, "rtol": rtol}
     branch = None if branch is None else jnp.asarray(branch)
     fault = _Fault(system, branch, {name: as_floats(value) for name, value in settings.items()})
+
+    def times(b: _Bracket) -> Array:
+        return jnp.where(b.unstable == jnp.inf, jnp.inf, b.stable).reshape(xp.shape(indices))
+
     if is_known(fault, flat):
-        b = sweep_quietly(fault, flat, None, None, None, "Clearing times").values
+        with converting("the times so far, and NaN for the other buses", lambda x: times(x.values)):
+            b = sweep_quietly(fault, flat, None, None, None, "Clearing times").values
     else:
         b = jax.lax.map(lambda index: fault(index), flat)
-    result = jnp.where(b.unstable < jnp.inf, b.stable, jnp.inf).reshape(xp.shape(indices))
 
     def explain(evidence: tuple[_Bracket, np.ndarray]) -> SimulationError:
         b, buses = evidence
@@ -189,4 +203,4 @@ def critical_clearing_time(
             "`simulate` that fault to see why, or pass `throw=False` to count it as unstable."
         )
 
-    return raise_unless(~b.failed.any(), (b, flat), explain, result) if throw else result
+    return raise_unless(~b.failed.any(), (b, flat), explain, times(b)) if throw else times(b)

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Complex, Float
 
-from .._errors import check_positive, is_known
+from .._errors import check_positive, is_known, numpy_for
 from .._metrics import least
 from ..grid._synchronism import frequency_signals
 from ..grid._system import System
@@ -22,10 +22,6 @@ if TYPE_CHECKING:
 
 Band = tuple[float, float]
 ELECTROMECHANICAL = (0.1, 2.5)  # Hz
-
-
-def _numpy_for(x: Any) -> Any:
-    return np if isinstance(x, np.ndarray) else jnp
 
 
 class Modes(eqx.Module):
@@ -56,8 +52,8 @@ class Modes(eqx.Module):
     @property
     def damping(self) -> Float[Array, " modes"]:
         """Each mode's damping ratio: negative if it grows, and 1 for a zero eigenvalue."""
-        moving = abs(self.eigenvalues) > 1e-7
-        safe = _numpy_for(moving).where(moving, self.eigenvalues, -1)
+        values = self.eigenvalues
+        safe = numpy_for(values).where(abs(values) > 1e-7, values, -1)
         return -safe.real / abs(safe)
 
     def within(self, band: Band) -> Any:
@@ -120,7 +116,7 @@ def modes(system: System) -> Modes:
     layout = system._layout
     signals = (*frequency_signals(layout, "machine"), *frequency_signals(layout, "forming"))
     model = linearise(system, (), signals, with_frame=False)
-    xp = _numpy_for(model.A)
+    xp = numpy_for(model.A)
     found: Any = scipy.linalg.eig(model.A, left=True) if xp is np else _traced_eig(model.A)
     order = xp.lexsort((-found[0].imag, -found[0].real))
     eigenvalues, left, right = (x[..., order] + 0j for x in found)

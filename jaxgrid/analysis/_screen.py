@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -10,10 +11,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._errors import check_positive
+from .._interrupt import converting
 from .._metrics import nadir, rocof
 from .._names import Patterns, select
 from .._solution import Solution
-from .._sweep import sweep_quietly
+from .._sweep import SweepResult, sweep_quietly
 from ..grid._changes import resolve
 from ..grid._events import AbstractEvent, BusFault, TripBranch, TripGenerator
 from ..grid._layout import Layout
@@ -116,6 +118,23 @@ def _targets(system: System, candidates: dict[str, tuple[str, int]]) -> dict[str
     return targets | {"generator": np.array([row + [-1] * (most - len(row)) for row in tripped])}
 
 
+def _ranked(
+    layout: Layout, names: list[str], watched: np.ndarray, result: SweepResult
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    buses = np.array(layout.topology.buses)
+    columns = result.values | {
+        "lowest_bus": buses[result.values["lowest_bus"]],
+        "islanded": sum(not is_star_point(b) for b in buses) - watched.sum(1),
+    }
+    order = ["nadir", "rocof", "lowest_voltage", "lowest_bus"]
+    order += ["lost_synchronism", "islanded", "failed", "end"]
+    table = pd.DataFrame({k: columns[k] for k in order}, pd.Index(names, name="contingency"))
+    ranks = ["lost_synchronism", "failed", "nadir"]
+    return table.loc[result.status != "pending"].sort_values(ranks, ascending=[False, False, True])
+
+
 def screen(
     system: System,
     contingencies: Patterns = "*",
@@ -128,7 +147,7 @@ def screen(
     max_angle: float = 2 * math.pi,
     rtol: float = TOLERANCE,
     atol: float = TOLERANCE,
-    path: str | os.PathLike[str] | None = None,
+    folder: str | os.PathLike[str] | None = None,
 ) -> "pd.DataFrame":
     """Run each contingency from t = 0, with one compilation and on all cores, and rank them.
 
@@ -141,15 +160,13 @@ def screen(
         dt: The time between samples, s.
         clear: When a fault is gone, s. `r` and `x` are its impedance, as in `BusFault`.
         max_angle: With `rtol` and `atol`, as in `simulate`.
-        path: A folder that keeps finished rows. The same call resumes from it.
+        folder: It keeps finished rows. The same call resumes from it.
 
     Returns:
         A row for each name: runs that `lost_synchronism` or `failed` come first, and then the
         lowest `nadir`, Hz. `rocof` is in Hz/s. `lowest_voltage`, pu, is at `lowest_bus`, and for
         a fault after it clears. `islanded` counts the buses cut off. All hold up to `end`, s.
     """
-    import pandas as pd
-
     start(system)
     check_positive(until=until, dt=dt, clear=clear, max_angle=max_angle, atol=atol)
     if not (max(clear, 0.1, dt) < until <= _MAX_SAMPLES * dt):
@@ -167,12 +184,6 @@ def screen(
     settings = {"clear": clear, "r": r, "x": x, "max_angle": max_angle, "rtol": rtol, "atol": atol}
     ts: Any = np.arange(round(until / dt) + 1) * dt
     run = _Contingency(system, ts, {k: np.asarray(v, float) for k, v in settings.items()})
-    columns = sweep_quietly(run, targets, path, None, None, "Screen").values
-    buses = np.array(layout.topology.buses)
-    columns["lowest_bus"] = buses[columns["lowest_bus"]]
-    columns["islanded"] = sum(not is_star_point(b) for b in buses) - targets["watched"].sum(1)
-    order = ["nadir", "rocof", "lowest_voltage", "lowest_bus"]
-    order += ["lost_synchronism", "islanded", "failed", "end"]
-    table = pd.DataFrame({k: columns[k] for k in order}, pd.Index(candidates, name="contingency"))
-    ranks = ["lost_synchronism", "failed", "nadir"]
-    return table.sort_values(ranks, ascending=[False, False, True])
+    ranked = partial(_ranked, layout, list(candidates), targets["watched"])
+    with converting("the table of the finished contingencies", ranked):
+        return ranked(sweep_quietly(run, targets, folder, None, None, "Screen"))

@@ -1,25 +1,7 @@
-"""Kvaerno methods for `M y' = f(t, y)` inside diffrax, with block Jacobians and derivatives."""
+"""Kvaerno methods for `M y' = f(t, y)` inside diffrax, with their derivatives."""
 
-from ._blocks import BlockStructure, Element, take
-from ._integrate import Report, integrate, zero_tangent
-from ._problem import DAE, AbstractDAE, AbstractEquations, AbstractFactors, count_before
-from ._solver import AbstractKvaerno, DAETerm, Kvaerno3, Kvaerno4, Kvaerno5
+from ._integrate import Report, integrate
+from ._problem import DAE
+from ._solver import DAETerm, Kvaerno3, Kvaerno4, Kvaerno5
 
-__all__ = [
-    "DAE",
-    "AbstractDAE",
-    "AbstractEquations",
-    "AbstractFactors",
-    "AbstractKvaerno",
-    "BlockStructure",
-    "DAETerm",
-    "Element",
-    "Kvaerno3",
-    "Kvaerno4",
-    "Kvaerno5",
-    "Report",
-    "count_before",
-    "integrate",
-    "take",
-    "zero_tangent",
-]
+__all__ = ["DAE", "DAETerm", "Kvaerno3", "Kvaerno4", "Kvaerno5", "Report", "integrate"]

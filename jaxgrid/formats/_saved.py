@@ -30,6 +30,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     with opened(path) as (header, arrays):
         if header["kind"] == "checkpoint":
             raise ValueError("it is a checkpoint, so pass it to `jg.identify` as `checkpoint=`")
+        if header["kind"] == "run":
+            raise ValueError("it is a training run, so pass its folder to `jg.CTESN.fit`")
         if header["kind"] not in _READERS:
             raise ValueError(f"it holds a {header['kind']!r}, which this release does not know")
         return _READERS[header["kind"]](header, arrays)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from ..dae import take
+from ..dae._blocks import take
 from ..devices._model import AbstractModel, MissingSignalError, Signals
 from ..devices._phasor import Phasor
 from ._blueprint import Part, Unit

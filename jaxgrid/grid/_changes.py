@@ -6,11 +6,10 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._errors import is_known
+from .._errors import is_known, numpy_for
 from ._events import AbstractEvent
 from ._layout import Layout
 
@@ -35,7 +34,7 @@ class Changes(eqx.Module):
 
 
 def _column(values: Sequence[Any], kind: type) -> Any:
-    return (np if is_known(list(values)) else jnp).array(values, kind)
+    return numpy_for(list(values)).array(values, kind)
 
 
 def resolve(layout: Layout, events: Sequence[AbstractEvent], t0: ArrayLike) -> Changes:

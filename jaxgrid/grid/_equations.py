@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..dae import AbstractEquations, AbstractFactors, take
+from ..dae._blocks import take
+from ..dae._problem import AbstractEquations, AbstractFactors
 from ..devices._network import DynamicLine
 from ..devices._phasor import Phasor
 from ._banks import Bank, Fields, Router

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from .._errors import is_known
+from .._errors import is_known, numpy_for
 from .._names import is_pattern, unknown
 from ..devices._network import DynamicLine
 from ._layout import Layout, Slot
@@ -62,7 +62,7 @@ class AbstractTargetedEvent(AbstractEvent):
             return indices[name], True
         if not jnp.issubdtype(jnp.result_type(index), jnp.integer):
             raise ValueError(f"Name the {kind}, or use `system.index`; {index} is neither.")
-        xp, known = _numpy_for(index), np.array(list(indices.values()), int)
+        xp, known = numpy_for(index), np.array(list(indices.values()), int)
         valid = xp.isin(index, known)
         if is_known(index) and not np.all(valid):
             raise ValueError(
@@ -72,7 +72,7 @@ class AbstractTargetedEvent(AbstractEvent):
 
     def _ending(self, name: str, time: Any) -> tuple[Any, Any]:
         """Return when the event ends, which is never if it never begins, and if that is sound."""
-        xp = _numpy_for(self.at, time)
+        xp = numpy_for(self.at, time)
         time = xp.where(self.at == np.inf, np.inf, time)
         if is_known(self.at, time) and np.any(~(time >= self.at) & ~np.isnan(self.at)):
             raise ValueError(
@@ -121,7 +121,7 @@ class TripBranch(AbstractTargetedEvent):
         return [
             Change(time, layout.first_online + leg, online, True, valid & ordered)
             for time, online in ((self.at, 0.0), (reclose, 1.0))
-            for leg in _numpy_for(index).asarray(layout.windings)[:, index]
+            for leg in numpy_for(index).asarray(layout.windings)[:, index]
         ]
 
 
@@ -200,11 +200,6 @@ class Step(AbstractEvent):
     def _changes(self, layout: Layout) -> list[Change]:
         amount = self.by if self.to is None else self.to
         return [Change(self.at, live_position(layout, self.path), amount, self.to is not None)]
-
-
-def _numpy_for(*values: Any) -> Any:
-    """Return NumPy for values that the host can read, so that they stay so under `jit`."""
-    return np if is_known(values) else jnp
 
 
 def live_position(layout: Layout, path: str) -> int:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._errors import is_known
+from .._errors import is_known, numpy_for
 from .._names import unknown
 from .._solution import check_times
 from ._changes import Changes
@@ -49,7 +49,7 @@ def resolve_inputs(
             raise ValueError(f"The input {path!r} is {np.asarray(values)[row]} in row {row}.")
         if is_known(events.target) and targets[path] in np.asarray(events.target):
             raise ValueError(f"{path!r} has both an input and a Step. Add the step to the input.")
-    xp: Any = np if is_known(dict(series)) else jnp
+    xp = numpy_for(dict(series))
     table = xp.stack([xp.asarray(values, float) for values in series.values()], axis=1)
     changes = np.ones(len(times), bool)
     if xp is np:  # A traced value may be differentiated, so it keeps its own interval.

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from ..dae import BlockStructure, Element
+from ..dae._blocks import BlockStructure, Element
 from ._banks import Bank, is_phasor, make_banks
 from ._blueprint import Blueprint, Part, leaf_name
 from ._live import is_star_point

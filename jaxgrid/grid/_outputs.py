@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from .._names import select
 from .._solution import Directory, Table
-from ..dae import take
+from ..dae._blocks import take
 from ..devices._phasor import Phasor
 from ._banks import Fields, is_phasor
 from ._equations import at_buses, give_outputs, unit_scale

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Complex, Float, Int
 
 from .._errors import is_known
-from ..dae import BlockStructure, Element
+from ..dae._blocks import BlockStructure, Element
 from ..devices._network import StaticBranch
 from ..devices._phasor import Phasor
 from ._blueprint import Topology

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ..dae import AbstractDAE, count_before
+from ..dae._problem import AbstractDAE, count_before
 from ._changes import Changes
 from ._equations import GridEquations, grid_equations
 from ._inputs import Inputs

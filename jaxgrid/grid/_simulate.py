@@ -22,7 +22,8 @@ from .._errors import (
 )
 from .._names import Patterns, as_patterns
 from .._solution import Solution, check_times
-from ..dae import AbstractKvaerno, Kvaerno5, Report, integrate
+from ..dae import Kvaerno5, Report, integrate
+from ..dae._solver import AbstractKvaerno
 from ._changes import Changes, resolve
 from ._events import AbstractEvent
 from ._inputs import Inputs, resolve_inputs, with_initial
@@ -34,6 +35,7 @@ from ._synchronism import OutOfStep, frequency_signals
 from ._system import System
 
 TOLERANCE = 5e-7
+_MAX_VALUES, _MAX_STEPS = 2**31, 10**8  # They take 16 GB and 0.8 GB.
 
 
 class _Outcome(NamedTuple):
@@ -82,6 +84,17 @@ class _Outcome(NamedTuple):
             f"The simulation stopped at t = {report.t:.6g} s because {cause}. The largest residual "
             f"is in {unit!r}, at {path}. {advice} With `throw=False` a batch runs on."
         )
+
+
+def _check_size(selection: Selection, samples: int, max_steps: int) -> None:
+    outputs = len(selection.directory.places)
+    if (values := samples * (outputs + len(selection.saved))) > _MAX_VALUES:
+        raise ValueError(
+            f"{outputs} outputs at {samples} times need {values / 2**27:.0f} GB, and the limit is "
+            f"{_MAX_VALUES // 2**27}. Take fewer `ts`, or choose some, as in outputs='gen_*.speed'."
+        )
+    if max_steps > _MAX_STEPS:
+        raise ValueError(f"`max_steps` is {max_steps}, and the limit is {_MAX_STEPS:,}.")
 
 
 def simulate(
@@ -161,6 +174,7 @@ def simulate(
     if np.ndim(rtol) or (is_known(rtol) and rtol != 0):
         check_positive(rtol=rtol)
     selection = choose(layout, as_patterns(outputs), frame)
+    _check_size(selection, len(times), max_steps)
 
     steady, diagnosis = steady_state(layout, system._values)
     if throw and is_known(diagnosis) and not diagnosis.ok:

@@ -1,6 +1,7 @@
 """A neural ODE as one part of a unit, or as a whole unit."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -9,6 +10,7 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._interrupt import converting
 from ..devices._model import AbstractModel, Named, Signals, Start
 from ..devices._phasor import Phasor, Scalar
 from ..identification._record import Record
@@ -47,6 +49,13 @@ class AbstractLearned(AbstractModel[Any]):
     def _of(cls, network: Network, scales: Scales, dt: Any, **names: Any) -> Self:
         blank: Any = [np.zeros(x.shape) for x in scales]
         return cls(network, scales, dt, *blank, **names)
+
+    @classmethod
+    def _trained(cls, signals: Sequence[Any], dt: float, sizes: tuple, **names: Any) -> Self:
+        data, scales = standardised(signals)
+        model = partial(cls._of, scales=scales, dt=dt, **names)
+        with converting("the best model so far", model):
+            return model(train(data, *sizes))
 
     def _start(self, state: Any, inputs: Array, outputs: Array) -> Start[Any]:
         return Start(state, {"starting_inputs": inputs, "starting_outputs": outputs})
@@ -93,9 +102,8 @@ class NeuralPart(AbstractLearned):
         """
         found = as_records(records, states=states, width=width, steps=steps)
         pairs = [(r.inputs, r.outputs, resting_rows(r, steady)) for r in found]
-        data, scales = standardised(pairs)
         names = {name: getattr(found[0], name) for name in ("input_names", "output_names")}
-        return NeuralPart._of(train(data, states, width, steps, key), scales, found[0].dt, **names)
+        return NeuralPart._trained(pairs, found[0].dt, (states, width, steps, key), **names)
 
     def _read(self, s: Signals, names: tuple[str, ...]) -> Array:
         read = [abs(s.voltage) if k == "voltage_magnitude" else getattr(s, k) for k in names]
@@ -160,8 +168,8 @@ class NeuralDevice(AbstractLearned):
             frequency: The nominal frequency, Hz.
         """
         found = as_records(records, states=states, width=width, steps=steps)
-        data, scales = standardised([_terminal_signals(r, frequency, steady) for r in found])
-        return NeuralDevice._of(train(data, states, width, steps, key), scales, found[0].dt)
+        signals = [_terminal_signals(r, frequency, steady) for r in found]
+        return NeuralDevice._trained(signals, found[0].dt, (states, width, steps, key))
 
     def initialize(self, s: Signals) -> Start[TrackedState]:
         current = s.voltage * s.injection.conj() / abs(s.voltage)

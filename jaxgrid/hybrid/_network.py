@@ -18,7 +18,7 @@ class Network(eqx.Module):
 
     $$\tau \dot z = -z + L v + W (\sigma(V v + b) - \sigma(b)), \qquad v = (z, u), \qquad y = C z,$$
 
-    where $\sigma(x) = \log(1 + e^{10 x}) / 10$. With no hidden units it is a linear state-space model.
+    where $\sigma(x) = \log(1 + e^{10 x}) / 10$. With no hidden units it is linear.
 
     Attributes:
         lags: $\tau$ is $1 + e^{lags}$ times the sampling step that it was trained at.

@@ -10,6 +10,7 @@ import scipy
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._interrupt import keeping
 from .._progress import progress
 from ._network import Network
 
@@ -43,9 +44,15 @@ def _minimise(network: Network, data: Responses, steps: int, bar: Any) -> Networ
         bar.update()
         return np.nan_to_num(residuals(x, data), nan=_DIVERGED).clip(-_DIVERGED, _DIVERGED)
 
+    accepted = np.array(x)
+
+    def slopes(x: np.ndarray) -> np.ndarray:
+        accepted[:] = x
+        return np.array(jacobian(x, data))
+
     solve: Any = scipy.optimize.least_squares
-    found = solve(misfit, np.array(x), lambda x: np.array(jacobian(x, data)), max_nfev=steps)
-    return rebuild(found.x)
+    with keeping("the network so far", lambda: rebuild(accepted)):
+        return rebuild(solve(misfit, np.array(x), slopes, max_nfev=steps).x)
 
 
 def train(data: Responses, states: int, width: int, steps: int, key: PRNGKeyArray) -> Network:

@@ -3,6 +3,6 @@
 from ._arx import ARX
 from ._neural_ode import NeuralODE
 from ._recipe import Recipe
-from ._search import search
+from ._search import SearchResult, search
 
-__all__ = ["ARX", "NeuralODE", "Recipe", "search"]
+__all__ = ["ARX", "NeuralODE", "Recipe", "SearchResult", "search"]

@@ -16,7 +16,7 @@ _MOST_REGRESSORS = 8000  # Their Gram matrix then takes 0.5 GB.
 class ARX(AbstractPredictor):
     r"""$y_k = \sum_{j=1}^{L} (A_j y_{k-j} + B_j u_{k-j}) + c$, fitted by least squares."""
 
-    channels: Channels
+    _channels: Channels
     weights: Float[Array, "lags*channels+1 outputs"]
 
     @staticmethod
@@ -58,13 +58,13 @@ class ARX(AbstractPredictor):
 
     @property
     def history(self) -> int:
-        return (len(self.weights) - 1) // len(self.channels.mean)
+        return (len(self.weights) - 1) // len(self._channels.mean)
 
     def _predict(self, history: Array, inputs: Array) -> Array:
         return _free_run(self.weights, history, inputs)
 
     def __repr__(self) -> str:
-        return f"ARX({self.channels.describe()}, {self.history} lags)"
+        return f"ARX({self._channels.describe()}, {self.history} lags)"
 
 
 @jax.jit

@@ -14,9 +14,9 @@ from ._neural_ode import NeuralODE
 
 
 def write_predictor(path: str | os.PathLike[str], model: NeuralODE | ARX) -> None:
-    header = {"kind": type(model).__name__, **static_fields(model.channels)}
+    header = {"kind": type(model).__name__, **static_fields(model._channels)}
     if isinstance(model, NeuralODE):
-        header["architecture"] = model.networks.architecture._asdict()
+        header["architecture"] = model._networks.architecture._asdict()
     write(path, header, arrays_of(model))
 
 

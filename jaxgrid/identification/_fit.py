@@ -61,7 +61,7 @@ class Fit:
         for train, held in self._views:
             for purpose, view in (("train", train), ("validate", held)):
                 while not view.anchors(
-                    r.history, r.validation_horizon if view is held else r.horizon
+                    r.history, r._validation_horizon if view is held else r.horizon
                 ).size:
                     if fixed or r.horizon == 1:
                         raise ValueError(
@@ -85,7 +85,7 @@ class Fit:
         if r.linear:
             wanted = [train for train, _ in (self._kept, *self._scouts)]
             folds = self._scouts or [self._kept]
-            whole, *parts = fit_forecasts(wanted, folds, r.history, r.validation_horizon)
+            whole, *parts = fit_forecasts(wanted, folds, r.history, r._validation_horizon)
             first = reduce(whole, states)
             states, drift = first.field.shape[1], whole.drift
             others = [reduce(part, states) for part in parts]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from .._interrupt import keeping
 from .._progress import progress
 from ._data import Records
 from ._fit import Fit
@@ -62,7 +63,17 @@ def identify(
             stacklevel=2,
         )
     state: Any = None
-    with progress("Identifying (compiling)", fit.recipe.epochs, "epoch") as bar:
+
+    def result() -> Any:
+        if state is None:
+            raise ValueError("Training had not begun, so there is no model.")
+        models = fit.models(state)
+        return models if key.ndim else models[0]
+
+    with (
+        keeping("the best model so far", result),
+        progress("Identifying (compiling)", fit.recipe.epochs, "epoch") as bar,
+    ):
         for state in fit.run(path):
             losses = fit.losses(state)
             if losses.shape[1] > 1:
@@ -71,5 +82,4 @@ def identify(
                     f"validation loss {losses.min(axis=1).mean():.3g}", refresh=False
                 )
                 bar.update(losses.shape[1] - 1 - bar.n)
-    models = fit.models(state)
-    return models if key.ndim else models[0]
+    return result()

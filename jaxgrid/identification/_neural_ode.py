@@ -21,20 +21,19 @@ class NeuralODE(AbstractPredictor):
     """An augmented neural ODE, or the mean of several. Make one with `jg.identify`.
 
     Attributes:
-        networks: The members, stacked on a first axis.
         losses: The validation loss before training and after each epoch.
     """
 
-    channels: Channels
-    networks: Network
+    _channels: Channels
+    _networks: Network  # The members, stacked on a first axis.
     losses: Float[np.ndarray, " epochs+1"]
 
     @property
     def history(self) -> int:
-        return self.networks.architecture.history
+        return self._networks.architecture.history
 
     def _predict(self, history: Array, inputs: Array) -> Array:
-        return _at_samples(self.networks, history, inputs)
+        return _at_samples(self._networks, history, inputs)
 
     def predict_at(
         self,
@@ -57,7 +56,7 @@ class NeuralODE(AbstractPredictor):
             atol: Absolute tolerance, likewise.
         """
         rows, u = self._standardise(history, inputs)
-        times, dt = check_times(ts), self.channels.dt
+        times, dt = check_times(ts), self._channels.dt
         known = np.asarray(ts) if is_known(ts) else np.zeros(1)
         if not 0 <= known.min() <= known.max() <= len(u) * dt * (1 + 1e-9):
             raise ValueError(
@@ -70,14 +69,14 @@ class NeuralODE(AbstractPredictor):
             controller = diffrax.ClipStepSizeController(
                 diffrax.PIDController(rtol=rtol, atol=atol), jump_ts=switches
             )
-        return self.channels.restore(
-            _at_times(self.networks, rows, u, times / dt, solver, controller)
+        return self._channels.restore(
+            _at_times(self._networks, rows, u, times / dt, solver, controller)
         )
 
     def __repr__(self) -> str:
-        a, members = self.networks.architecture, len(self.networks.field.layers[0])
+        a, members = self._networks.architecture, len(self._networks.field.layers[0])
         return (
-            f"NeuralODE({self.channels.describe()}, history of {a.history}, {a.states} states, "
+            f"NeuralODE({self._channels.describe()}, history of {a.history}, {a.states} states, "
             f"{a.encoder.upper()} encoder" + (f", mean of {members})" if members > 1 else ")")
         )
 

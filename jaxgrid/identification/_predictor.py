@@ -3,11 +3,10 @@
 import abc
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._errors import is_known, raise_unless
+from .._errors import is_known, numpy_for, raise_unless
 from ._data import Channels
 from ._record import Record, as_table
 
@@ -15,12 +14,27 @@ from ._record import Record, as_table
 class AbstractPredictor(eqx.Module):
     """A model identified from records."""
 
-    channels: eqx.AbstractVar[Channels]
+    _channels: eqx.AbstractVar[Channels]
 
     @property
     @abc.abstractmethod
     def history(self) -> int:
         """The rows of history that a prediction needs."""
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """The inputs, in the order of their columns."""
+        return self._channels.input_names
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """The outputs, in the order of their columns."""
+        return self._channels.output_names
+
+    @property
+    def dt(self) -> float:
+        """The time between rows, s."""
+        return self._channels.dt
 
     @abc.abstractmethod
     def _predict(
@@ -37,10 +51,10 @@ class AbstractPredictor(eqx.Module):
                 `(time, 0)`. Row `k` of the result is at the instant of `inputs[k]`, and the first
                 interval uses the last input of the history.
         """
-        return self.channels.restore(self._predict(*self._standardise(history, inputs)))
+        return self._channels.restore(self._predict(*self._standardise(history, inputs)))
 
     def _standardise(self, history: Record, inputs: ArrayLike) -> tuple[Array, Array]:
-        channels = self.channels
+        channels = self._channels
         if not isinstance(history, Record):
             raise ValueError("The history must be a `jg.Record`, such as record[:50].")
         channels.check(history, "The history")
@@ -59,8 +73,7 @@ class AbstractPredictor(eqx.Module):
                 name = channels.input_names[column]
                 raise ValueError(f"The input {name!r} is {u[row, column]} in row {row}.")
         tail = slice(-self.history, None)
-        xp = np if is_known(history) else jnp
-        rows = xp.hstack([history.inputs[tail], history.outputs[tail]])
+        rows = numpy_for(history).hstack([history.inputs[tail], history.outputs[tail]])
         valid = history.valid[tail]
         rows = raise_unless(
             valid.all(),

@@ -85,12 +85,12 @@ class Recipe:
                 "`linear=False` too, or `method='paper'`."
             )
 
-    def horizon_in(self, epoch: int) -> int:
+    def _horizon_in(self, epoch: int) -> int:
         halvings = (4 * (self.epochs - epoch) - 1) // self.epochs if self.curriculum else 0
         return max(self.horizon >> halvings, 1)
 
     @property
-    def validation_horizon(self) -> int:
+    def _validation_horizon(self) -> int:
         return max(self.horizon >> self.curriculum, 1)
 
 

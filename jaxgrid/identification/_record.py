@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._errors import is_known
+from .._errors import is_known, numpy_for
 
 
 def as_table(name: str, values: Any) -> Any:
@@ -69,7 +69,7 @@ class Record(eqx.Module):
         y = as_table("outputs", outputs)
         u = as_table("inputs", np.zeros((len(y), 0)) if inputs is None else inputs)
         mask: Any = np.ones(len(y), bool) if valid is None else valid
-        mask = (np if is_known(mask) else jnp).asarray(mask, bool)
+        mask = numpy_for(mask).asarray(mask, bool)
         if len(u) != len(y) or mask.shape != (len(y),) or not y.shape[1]:
             raise ValueError(
                 f"`inputs` has shape {u.shape}, `outputs` {y.shape} and `valid` {mask.shape}. "

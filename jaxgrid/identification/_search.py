@@ -4,8 +4,9 @@ import hashlib
 import math
 import multiprocessing
 import os
+import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._archive import opened
+from .._interrupt import keeping
 from .._progress import progress
 from ._data import Records, check_count
 from ._files import read_neural_ode, write_predictor
@@ -44,6 +46,10 @@ class SearchResult(NamedTuple):
     options: dict[str, Any]
     loss: float
     study: "optuna.Study"
+
+
+def _ended(trial: "optuna.trial.FrozenTrial") -> bool:
+    return trial.state.is_finished() and "interrupted" not in trial.user_attrs
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,13 @@ class _Job:
         return self.folder / f"{study.study_name}_{number}.npz"
 
     def objective(self, trial: "optuna.Trial") -> float:
+        try:
+            return self._test_loss(trial)
+        except KeyboardInterrupt:
+            trial.set_user_attr("interrupted", True)
+            raise
+
+    def _test_loss(self, trial: "optuna.Trial") -> float:
         import optuna
 
         started = time.monotonic()
@@ -110,20 +123,44 @@ class _Job:
         assert state is not None
         (model,), r = fit.models(state), fit.recipe
         views = [fit.series_of(self.test, "`test`")] * r.members
-        windows = Windows.of(views, r.history, r.validation_horizon, _TEST_WINDOWS)
-        loss = float(validate(model.networks, windows, r.validation_horizon, r.balanced).mean())
+        windows = Windows.of(views, r.history, r._validation_horizon, _TEST_WINDOWS)
+        loss = float(validate(model._networks, windows, r._validation_horizon, r.balanced).mean())
         if not math.isfinite(loss):
             raise FloatingPointError("The test loss is not finite.")
         write_predictor(self.model_path(trial.study, trial.number), model)
         return loss
 
     def work(self, name: str, worker: int, trials: int, stale: set[int], tick: Any = None) -> None:
-        """Run trials until `trials` have begun, not counting those that a kill left unfinished."""
+        """Run trials until `trials` have begun, not counting those that a stop cut short."""
         study = self.open(name, worker)
-        while sum(t.state.is_finished() or t.number not in stale for t in study.trials) < trials:
+        while sum(_ended(t) or t.number not in stale for t in study.trials) < trials:
             study.optimize(self.objective, n_trials=1, catch=FloatingPointError)
             if tick is not None:
                 tick()
+
+    def result(self, study: "optuna.Study") -> SearchResult:
+        best = study.best_trial
+        with opened(self.model_path(study, best.number)) as (header, arrays):
+            model = read_neural_ode(header, arrays)
+        options = {"method": self.method, **self.options, **best.params}
+        return SearchResult(model, options, study.best_value, study)
+
+
+def _in_processes(job: _Job, name: str, workers: int, tick: Callable[[], None], *work: Any) -> None:
+    """Run `job.work` in each. Whatever stops this process, such as Ctrl-C, ends them too."""
+    context, others = multiprocessing.get_context("spawn"), multiprocessing.active_children()
+    deaf = signal.SIGINT, signal.SIG_IGN
+    with ProcessPoolExecutor(workers, context, signal.signal, deaf) as pool:
+        try:
+            futures = [pool.submit(job.work, name, i, *work) for i in range(workers)]
+            while wait(futures, timeout=1).not_done:
+                tick()
+        except BaseException:
+            for process in set(multiprocessing.active_children()) - set(others):
+                process.terminate()
+            raise
+        for future in futures:
+            future.result()
 
 
 def search(
@@ -179,35 +216,28 @@ def search(
     )
     sample = job.fit({name: values[0] for name, values in space.items()})
     held = sample.series_of(test, "`test`")
-    if not len(held.anchors(sample.recipe.history, sample.recipe.validation_horizon)):
+    if not len(held.anchors(sample.recipe.history, sample.recipe._validation_horizon)):
         raise ValueError("`test` is too short for one window. Give more rows.")
     # The name keeps searches of other data, options or spaces apart in one folder.
     identity = f"{sample.fingerprint()}{sorted(space.items())}".encode() + held.values.tobytes()
     name = hashlib.sha256(identity).hexdigest()[:12]
     path.mkdir(parents=True, exist_ok=True)
     study = job.open(name)
-    stale = {trial.number for trial in study.trials if not trial.state.is_finished()}
+    stale = {trial.number for trial in study.trials if not _ended(trial)}
 
-    with progress("Searching", trials, "trial") as bar:
+    with (
+        keeping("the best of the finished trials", lambda: job.result(study)),
+        progress("Searching", trials, "trial") as bar,
+    ):
 
         def tick() -> None:
-            bar.update(sum(trial.state.is_finished() for trial in study.trials) - bar.n)
+            bar.update(sum(map(_ended, study.trials)) - bar.n)
 
         tick()
         if workers == 1:
             job.work(name, 0, trials, stale, tick)
         else:
-            with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-                futures = [pool.submit(job.work, name, i, trials, stale) for i in range(workers)]
-                while wait(futures, timeout=1).not_done:
-                    tick()
-                for future in futures:
-                    future.result()
+            _in_processes(job, name, workers, tick, trials, stale)
     if not any(trial.state.name == "COMPLETE" for trial in study.trials):
         raise FloatingPointError("Every trial diverged. Search lower values of `learning_rate`.")
-    best = study.best_trial
-    with opened(job.model_path(study, best.number)) as (header, arrays):
-        model = read_neural_ode(header, arrays)
-    return SearchResult(
-        model, {"method": method, **options, **best.params}, study.best_value, study
-    )
+    return job.result(study)

@@ -179,11 +179,11 @@ class Trainer:
         train, validation = zip(*list(views) * (len(keys) // len(views)), strict=True)
         self._train = Windows.of(train, recipe.history, recipe.horizon)
         most = _VALIDATION_WINDOWS // len(views)
-        self._validation = Windows.of(validation, recipe.history, recipe.validation_horizon, most)
+        self._validation = Windows.of(validation, recipe.history, recipe._validation_horizon, most)
 
     def _validate(self, networks: Network) -> Float[np.ndarray, "networks 1"]:
         r = self._recipe
-        losses = validate(networks, self._validation, r.validation_horizon, r.balanced)
+        losses = validate(networks, self._validation, r._validation_horizon, r.balanced)
         return np.asarray(losses)[:, None]
 
     def start(self, networks: Network) -> State:
@@ -210,7 +210,7 @@ class Trainer:
                 tuple(map(np.int32, span)),
                 np.float32(r.learning_rate),
                 np.float32(self._drift),
-                horizon=r.horizon_in(epoch),
+                horizon=r._horizon_in(epoch),
                 batch_size=r.batch_size,
                 balanced=r.balanced,
                 optimizer=r.optimizer,

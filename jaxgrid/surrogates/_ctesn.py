@@ -1,5 +1,6 @@
 """The continuous-time echo state network of Roberts et al. (2022), as users call it."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias, overload
 
@@ -8,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._errors import is_known, require_float64
+from .._interrupt import converting
 from .._names import Patterns, as_patterns
 from .._solution import Solution, check_times
 from .._study import Parameters, Study, check_parameters
@@ -15,6 +17,7 @@ from ._estimate import Metric, error_bound
 from ._fit import fit_published, fit_runs, fit_study
 from ._foreign import gather
 from ._model import EDGE, Model, predict
+from ._runner import Job
 from ._tolerance import Tolerance
 
 Between: TypeAlias = Literal["cubic", "linear", "reservoir"]
@@ -23,6 +26,10 @@ Between: TypeAlias = Literal["cubic", "linear", "reservoir"]
 def _check_choice(name: str, value: str, *choices: str) -> None:
     if value not in choices:
         raise ValueError(f"`{name}` is {value!r}, but must be {' or '.join(map(repr, choices))}.")
+
+
+def _public(model: Model) -> "CTESN":
+    return CTESN(**vars(model))
 
 
 class CTESN(Model):
@@ -54,6 +61,7 @@ class CTESN(Model):
         max_samples: int = 200,
         readout: Literal["rbf", "least_squares"] = "rbf",
         batch_size: int | None = None,
+        folder: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> "CTESN":
         """Run a study and fit to it. Repeated and failed runs are left out with a warning.
@@ -71,6 +79,7 @@ class CTESN(Model):
             max_samples: The most runs to make for a `tolerance`.
             readout: The published linear radial function of the reservoir, or a matrix.
             batch_size: As in `sweep`, which makes the runs.
+            folder: It keeps the finished runs. The same call resumes from it.
             options: Passed to every run of the study, such as `outputs=` and `rtol=`.
         """
         require_float64("Fitting a surrogate")
@@ -78,12 +87,13 @@ class CTESN(Model):
             raise ValueError(f"`fit` takes a `jg.Study(fn, bounds)`, not a {type(study).__name__}.")
         _check_choice("method", method, "kriging", "paper")
         _check_choice("readout", readout, "rbf", "least_squares")
-        common = study, samples, points, readout, batch_size, options, key
-        if method == "kriging":
-            return CTESN(**vars(fit_study(*common, sensitivities, tolerance, max_samples)))
-        if sensitivities or tolerance is not None:
+        if method == "paper" and (sensitivities or tolerance is not None):
             raise ValueError("The paper's method takes no `sensitivities` or `tolerance`.")
-        return CTESN(**vars(fit_published(*common)))
+        common = Job(study, options, batch_size, folder), samples, points, readout, key
+        with converting("a surrogate of the finished runs", _public):
+            if method == "paper":
+                return _public(fit_published(*common))
+            return _public(fit_study(*common, sensitivities, tolerance, max_samples))
 
     @staticmethod
     def from_runs(
@@ -106,25 +116,25 @@ class CTESN(Model):
         """
         require_float64("Fitting a surrogate")
         key = jax.random.key(0) if key is None else key
-        return CTESN(**vars(fit_runs(gather(points, runs, bounds, ts), key)))
+        return _public(fit_runs(gather(points, runs, bounds, ts), key))
 
     @property
     def bounds(self) -> dict[str, tuple[float, float]]:
         """The box that it was fitted on, as in `Study.bounds`."""
         return {
             name: (low, high)
-            for name, (low, high) in zip(self.parameters, self.box.tolist(), strict=True)
+            for name, (low, high) in zip(self.parameters, self._box.tolist(), strict=True)
         }
 
     @property
     def points(self) -> dict[str, Float[Array, " runs"]]:
         """The parameters of the training runs."""
-        return dict(zip(self.parameters, self.centres.T, strict=True))
+        return dict(zip(self.parameters, self._centres.T, strict=True))
 
     @property
     def failed(self) -> dict[str, Float[Array, " failures"]]:
         """The parameters of the runs that failed and were left out."""
-        return dict(zip(self.parameters, self.failures.T, strict=True))
+        return dict(zip(self.parameters, self._failures.T, strict=True))
 
     def __call__(
         self,
@@ -174,7 +184,7 @@ class CTESN(Model):
         outputs: Patterns = "*",
         between: Between | None = None,
     ) -> tuple[tuple[Array, ...], Array, tuple[str, ...], str]:
-        between = between or self.usual_between
+        between = between or self._usual_between
         _check_choice("between", between, "cubic", "linear", "reservoir")
         if between == "reservoir":
             require_float64("A prediction through the reservoir")
@@ -189,6 +199,6 @@ class CTESN(Model):
         return tuple(values.values()), times, as_patterns(outputs), between
 
     def __repr__(self) -> str:
-        runs = f"{len(self.centres)} runs" + " with sensitivities" * self.sensitivities
-        failed = f"; {len(self.failures)} failed" if len(self.failures) else ""
+        runs = f"{len(self._centres)} runs" + " with sensitivities" * self.sensitivities
+        failed = f"; {len(self._failures)} failed" if len(self._failures) else ""
         return f"CTESN({len(self.names)} outputs of {list(self.parameters)}, from {runs}{failed})"

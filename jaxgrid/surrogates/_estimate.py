@@ -44,11 +44,11 @@ def error_bound(
     between: str,
     metric: Metric | None,
 ) -> Any:
-    solution, traces = predict(model, values, ts, outputs, between), model.traces
+    solution, traces = predict(model, values, ts, outputs, between), model._traces
     (series,), (rows, _) = solution._table.blocks, rows_of(model.names, outputs)
     u, fill = model._unit(jnp.stack(values)), model._fill(ts, between)
-    deviation = root(model.interpolant.variance(u))
-    weights = _nearness(u, model._unit(model.centres))
+    deviation = root(model._interpolant.variance(u))
+    weights = _nearness(u, model._unit(model._centres))
 
     def holding(series: Array) -> Solution:
         return eqx.tree_at(lambda s: s._table.blocks[0], solution, series)
@@ -68,18 +68,15 @@ def error_bound(
     rules = stencils(model.grid, model._clipped(ts))
     lost = rules["linear"](traces.lost[rows]) + 1e-15 * jnp.abs(series)
 
-    def on_grid(fill: Any) -> Array:
-        weights = model.interpolant(u)[: len(traces.core)]
-        return fill(traces.origin[rows]) + traces.change(weights, rows, fill)
-
-    doubt = jnp.abs(on_grid(rules["doubt"]))
+    mix = model._interpolant(u)[: len(traces.core)]
+    doubt = jnp.abs(traces.series(mix, rows, rules["doubt"]))
     if between != "cubic":
-        doubt += jnp.abs(on_grid(rules["cubic"]) - series)
+        doubt += jnp.abs(traces.series(mix, rows, rules["cubic"]) - series)
     per_run = 1 + model.sensitivities * len(u)
     # The runs chose a length and a warp for each parameter, which flatters them.
     chosen = 2 * len(u) * (model.method != "paper")
     optimism = 1 + 2 * chosen / (per_run * len(weights))
     shares = weights * optimism * _quantile(weights, per_run) ** 2
-    total, _ = jax.lax.scan(add, squared(2 * lost + doubt, 1), (model.residuals, shares))
+    total, _ = jax.lax.scan(add, squared(2 * lost + doubt, 1), (model._residuals, shares))
     bound = jax.tree.map(root, total)
     return holding(bound) if metric is None else bound

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,13 +10,13 @@ import numpy as np
 import scipy
 from jaxtyping import PRNGKeyArray
 
-from .._study import Study
+from .._interrupt import keeping
 from ._design import MOST_AT_ONCE, candidates, least_on_average, spread_out, where_worst
 from ._kriging import Factored
 from ._model import Model
 from ._rbf import CubicRBF
 from ._reservoir import Reservoir, drive
-from ._runner import Runner
+from ._runner import Job, Runner
 from ._runs import Runs
 from ._sampling import (
     box_points,
@@ -35,17 +36,11 @@ _FIRST_SHARE = 0.5  # Of the runs are placed before anything is known.
 _COMPRESSION = 0.1  # The share of the typical error that it may add.
 _DRIVERS = 32
 _PATIENCE = 4
+_SO_FAR = "a surrogate of the finished runs"
 
 
-def fit_published(
-    study: Study,
-    samples: int,
-    points: Any,
-    readout: str,
-    batch_size: int | None,
-    options: Mapping[str, Any],
-    key: PRNGKeyArray,
-) -> Model:
+def fit_published(job: Job, samples: int, points: Any, readout: str, key: PRNGKeyArray) -> Model:
+    study = job.study
     design_key, reservoir_key = jax.random.split(key)
     if points is None:
         points = corners_and_hypercube(study.bounds, samples, design_key)
@@ -53,16 +48,24 @@ def fit_published(
     # Through closer points, a cubic turns the solver's noise into wild slopes.
     rows = rows[distinct(rows, study.bounds, within=1e-4)]
     check_spread(rows, study.bounds)
-    runner = Runner(study, options, False, batch_size, published=True)
-    runner.add(rows)
+    runner = Runner(job, sensitivities=False, published=True)
+    finish = partial(_as_published, runner, study.nominal, readout, reservoir_key)
+    with keeping(_SO_FAR, finish):
+        runner.add(rows)
+        return finish()
+
+
+def _as_published(
+    runner: Runner, middle: Mapping[str, float], readout: str, key: PRNGKeyArray
+) -> Model:
     runs = runner.runs
     runs.check()
     runs.report()
-    nominal = runs.on_grid(next(runner.each(np.array([list(study.nominal.values())]))))
+    nominal = runs.on_grid(next(runner.each(np.array([list(middle.values())])))[1])
     driver = runs.store.origin if isinstance(nominal, str) else nominal.series[0]
-    reservoir = _read_out(runs, drive(runs.grid, driver, reservoir_key), readout)
+    reservoir = _read_out(runs, drive(runs.grid, driver, key), readout)
     mix, traces = runs.store.whole()
-    widths = np.ptp(list(study.bounds.values()), axis=1)
+    widths = np.ptp(list(runs.bounds.values()), axis=1)
     data = np.hstack([mix, runs.events()[1]])
     interpolant = CubicRBF.through(unit_points(runs.points, runs.bounds), widths, data)
     residuals = interpolant.residuals()[:, : mix.shape[1]]
@@ -70,18 +73,16 @@ def fit_published(
 
 
 def fit_study(
-    study: Study,
+    job: Job,
     samples: int,
     points: Any,
     readout: str,
-    batch_size: int | None,
-    options: Mapping[str, Any],
     key: PRNGKeyArray,
     sensitivities: bool | None,
     tolerance: Tolerance | None,
     max_samples: int,
 ) -> Model:
-    bounds, dimension = study.bounds, len(study.bounds)
+    bounds, dimension = job.study.bounds, len(job.study.bounds)
     first_key, second_key, later_key, reservoir_key = jax.random.split(key, 4)
     goals = {} if tolerance is None else as_goals(tolerance)
     if points is not None:
@@ -105,24 +106,26 @@ def fit_study(
             )
         sensitivities = False
 
-    runner = Runner(study, {**study._training_options, **options}, sensitivities, batch_size, False)
+    job = job._replace(options={**job.study._training_options, **job.options})
+    runner = Runner(job, sensitivities, published=False)
     runs = runner.runs
     check_goals(goals, runs.template)
-    if points is None:
-        _explore(runner, samples, first_key, second_key)
-    else:
-        runner.add(points)
-    fitted = _Fitted(runs)
-    if goals:
-        fitted = _refine(runner, fitted, goals, most, later_key)
-    runs.report()
-    return fitted.finished(readout, reservoir_key)
+    with keeping(_SO_FAR, lambda: fit_runs(runs, reservoir_key, readout)):
+        if points is None:
+            _explore(runner, samples, first_key, second_key)
+        else:
+            runner.add(points)
+        fitted = _Fitted(runs)
+        if goals:
+            fitted = _refine(runner, fitted, goals, most, later_key)
+        runs.report()
+        return fitted.finished(readout, reservoir_key)
 
 
-def fit_runs(runs: Runs, key: PRNGKeyArray) -> Model:
+def fit_runs(runs: Runs, key: PRNGKeyArray, readout: str = "rbf") -> Model:
     fitted = _Fitted(runs)
     runs.report()
-    return fitted.finished("rbf", key)
+    return fitted.finished(readout, key)
 
 
 def _explore(runner: Runner, samples: int, first_key: PRNGKeyArray, key: PRNGKeyArray) -> None:
@@ -240,15 +243,15 @@ def _model(
     reservoir: Reservoir | None,
 ) -> Model:
     arrays: Any = {
-        "box": np.array(list(runs.bounds.values())),
-        "centres": runs.points,
-        "failures": runs.tried[len(runs.points) :],
+        "_box": np.array(list(runs.bounds.values())),
+        "_centres": runs.points,
+        "_failures": runs.tried[len(runs.points) :],
         "ts": runs.ts,
         "grid": runs.grid,
-        "interpolant": interpolant,
-        "residuals": residuals,
-        "traces": traces,
-        "reservoir": reservoir,
+        "_interpolant": interpolant,
+        "_residuals": residuals,
+        "_traces": traces,
+        "_reservoir": reservoir,
         "event_times": runs.events()[0],
         "online": runs.template.online,
     }

@@ -24,10 +24,10 @@ class Model(eqx.Module):
     """The fields of a `CTESN`.
 
     Attributes:
-        box: Each parameter's lowest and highest value.
-        centres: The parameters of the training runs.
-        interpolant: From the unit box to the weights of `traces`, then shifts of `event_times`.
-        residuals: The weights of each run's error when it is left out, over its standard deviation.
+        _box: Each parameter's lowest and highest value.
+        _centres: The parameters of the training runs.
+        _interpolant: From the unit box to the weights of `traces`, then shifts of `event_times`.
+        _residuals: The weights of each run's error when left out, over its standard deviation.
     """
 
     method: str = eqx.field(static=True)
@@ -37,24 +37,24 @@ class Model(eqx.Module):
     names: tuple[str, ...] = eqx.field(static=True)
     machines: tuple[str, ...] = eqx.field(static=True)
     frequency: float = eqx.field(static=True)
-    box: Float[Array, "parameters 2"]
-    centres: Float[Array, "runs parameters"]
-    failures: Float[Array, "failures parameters"]
+    _box: Float[Array, "parameters 2"]
+    _centres: Float[Array, "runs parameters"]
+    _failures: Float[Array, "failures parameters"]
     ts: Float[Array, " times"]
     grid: Float[Array, " k"]
-    interpolant: Kriging | CubicRBF
-    residuals: Float[Array, "runs modes"]
-    traces: Traces
-    reservoir: Reservoir | None
+    _interpolant: Kriging | CubicRBF
+    _residuals: Float[Array, "runs modes"]
+    _traces: Traces
+    _reservoir: Reservoir | None
     event_times: Float[Array, " events"]
     online: Bool[Array, " machines"]
 
     @property
-    def usual_between(self) -> Literal["linear", "cubic"]:
+    def _usual_between(self) -> Literal["linear", "cubic"]:
         return "linear" if self.method == "paper" else "cubic"
 
     def _unit(self, p: Float[Array, "... parameters"]) -> Float[Array, "... parameters"]:
-        low, high = self.box.T
+        low, high = self._box.T
         return jnp.where(jnp.isfinite(p), (p - low) / (high - low), 0.5)
 
     def _clipped(self, ts: Float[Array, " t"]) -> Float[Array, " t"]:
@@ -64,8 +64,8 @@ class Model(eqx.Module):
     def _fill(self, ts: Float[Array, " t"], between: str) -> Fill:
         if between != "reservoir":
             return stencils(self.grid, self._clipped(ts))[between]
-        assert self.reservoir is not None
-        states, wanted = self.reservoir.states, self.reservoir.at(self.grid, self._clipped(ts))
+        assert self._reservoir is not None
+        states, wanted = self._reservoir.states, self._reservoir.at(self.grid, self._clipped(ts))
         if self.readout == "least_squares":
             return lambda series: series @ jnp.linalg.pinv(states) @ wanted
         return lambda series: linear_rbf(states.T, series, wanted.T)
@@ -91,14 +91,14 @@ def _inside(x: Array, low: Array, high: Array) -> Bool[Array, ""]:
 def predict(
     model: Model, values: tuple[Array, ...], ts: Array, outputs: tuple[str, ...], between: str
 ) -> Solution:
-    p, traces, fill = jnp.stack(values), model.traces, model._fill(ts, between)
-    weights, shifts = jnp.split(model.interpolant(model._unit(p)), [len(traces.core)])
+    p, traces, fill = jnp.stack(values), model._traces, model._fill(ts, between)
+    weights, shifts = jnp.split(model._interpolant(model._unit(p)), [len(traces.core)])
     rows, directory = rows_of(model.names, outputs)
-    series = fill(traces.origin[rows]) + traces.change(weights, rows, fill)
+    series = traces.series(weights, rows, fill)
     return Solution(
         ts,
         Table((series,), directory),
-        ok=_inside(p, *model.box.T) & _inside(ts, model.grid[0], model.grid[-1]),
+        ok=_inside(p, *model._box.T) & _inside(ts, model.grid[0], model.grid[-1]),
         frequency=model.frequency,
         event_times=model.event_times + shifts,
         machines=model.machines,

@@ -1,22 +1,35 @@
 """Running a study at training points: with slopes, compiled, or in plain Python."""
 
+import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from .._interrupt import finished_work, uninterrupted
 from .._progress import progress
 from .._solution import Solution
 from .._study import Study, takes
-from .._sweep import sweep_quietly
+from .._sweep import SweepResult, sweep_quietly
+from ._kept import Kept
 from ._runs import Run, Runs, outcome
 from ._sampling import Points
 from ._times import parted, refined, step_grid
 
 _CHUNK_BYTES = 2**28
+
+
+class Job(NamedTuple):
+    """A study, and how to make its runs. The fields are those of `CTESN.fit`."""
+
+    study: Study
+    options: Mapping[str, Any]
+    batch_size: int | None
+    folder: str | os.PathLike[str] | None
 
 
 def _values(study: Study, options: dict[str, Any], point: Array) -> tuple[Run, Array]:
@@ -37,6 +50,18 @@ def _with_slopes(study: Study, options: dict[str, Any], point: Array) -> tuple[R
     return Run(run.ts, *stacked), ok
 
 
+def _finished(points: Points, result: SweepResult) -> Iterator[tuple[np.ndarray, Run | str]]:
+    runs, ok = result.values
+    for i in np.flatnonzero(result.status != "pending"):
+        run = Run(*(x[i] for x in runs))
+        if not ok[i]:
+            yield points[i], result.errors.get(int(i), "its solution is not ok").rstrip(".")
+        elif not np.isfinite(run.series[0]).all():
+            yield points[i], "it holds values that are not finite"
+        else:
+            yield points[i], run
+
+
 class Runner:
     """Runs the nominal point to find the time grid, and then any others on that grid.
 
@@ -45,20 +70,14 @@ class Runner:
         published: Whether the grid is that of the paper, without the study's own times.
     """
 
-    def __init__(
-        self,
-        study: Study,
-        options: Mapping[str, Any],
-        sensitivities: bool | None,
-        batch_size: int | None,
-        published: bool,
-    ) -> None:
+    def __init__(self, job: Job, sensitivities: bool | None, published: bool) -> None:
+        study, options, batch_size, folder = job
         # As arrays, tolerances are traced and changing them compiles nothing.
         options = {k: jnp.asarray(v) if isinstance(v, float) else v for k, v in options.items()}
         template: Solution = study(study.nominal, **options)
-        if isinstance(reason := outcome(template), str):
+        if isinstance(nominal := outcome(template), str):
             raise ValueError(
-                f"The study failed at its nominal point, {study.nominal}: {reason}. Call it there "
+                f"The study failed at its nominal point, {study.nominal}: {nominal}. Call it there "
                 "to see why, or choose another `nominal`."
             )
         ts = np.asarray(template.ts)
@@ -87,13 +106,16 @@ class Runner:
             else:
                 self._compiled, self._data = candidate, len(run.series)
                 break
+        about: Any = {"parameters": list(study.bounds), "names": list(template.names)}
+        about |= {"bounds": np.ravel(list(study.bounds.values())).tolist(), "data": self._data}
+        self._kept = None if folder is None else Kept(folder, nominal, about)
 
-    def each(self, points: Points) -> Iterator[Run | str]:
-        """Yield the run at each point, or why it failed."""
+    def each(self, points: Points) -> Iterator[tuple[np.ndarray, Run | str]]:
+        """Yield each point with its run, or why that failed. Ctrl-C waits for finished ones."""
         if self._compiled is None:
             with progress("Training runs", len(points), "run") as bar:
                 for point in points:
-                    yield self._in_python(point)
+                    yield point, self._in_python(point)
                     bar.update()
             return
         size = 8 * self._data * len(self.runs.template.names) * len(self.runs.grid)
@@ -101,14 +123,13 @@ class Runner:
         for start in range(0, len(points), step):
             chunk = points[start : start + step]
             title = f"Training runs {start + 1} to {start + len(chunk)} of {len(points)}"
-            result = sweep_quietly(self._compiled, chunk, None, self._batch_size, None, title)
-            for i, (*run, ok) in enumerate(zip(*result.values[0], result.values[1], strict=True)):
-                if not ok:
-                    yield result.errors.get(i, "its solution is not ok").rstrip(".")
-                elif not np.isfinite(run[1][0]).all():
-                    yield "it holds values that are not finite"
-                else:
-                    yield Run(*run)
+            try:
+                result = sweep_quietly(self._compiled, chunk, None, self._batch_size, None, title)
+            except KeyboardInterrupt as stop:
+                if (partial := finished_work(stop)) is not None:
+                    yield from _finished(chunk, partial())
+                raise
+            yield from _finished(chunk, result)
 
     def _in_python(self, point: np.ndarray) -> Run | str:
         try:
@@ -120,6 +141,12 @@ class Runner:
         return outcome(solution, self.runs.template.names)
 
     def add(self, points: Points) -> None:
-        """Run the points, and add them to `runs`."""
-        for point, run in zip(points, self.each(points), strict=True):
-            self.runs.add(point, run)
+        """Run the points that the folder lacks, and add all to `runs`."""
+        kept = self._kept
+        old = np.array([kept is not None and point in kept for point in points], bool)
+        saved = ((point, kept[point]) for point in points[old]) if kept is not None else ()
+        for point, run in chain(saved, self.each(points[~old])):
+            with uninterrupted():
+                if kept is not None and isinstance(run, Run) and point not in kept:
+                    kept[point] = run
+                self.runs.add(point, run)

@@ -47,6 +47,12 @@ class Traces(eqx.Module):
             return fill(mixed)
         return jnp.dot(mixed, fill(self.times), precision="highest")
 
+    def series(
+        self, weights: Float[Array, " modes"], rows: Int[np.ndarray, " rows"], fill: Fill
+    ) -> Float[Array, "rows t"]:
+        """Return the whole sum."""
+        return fill(self.origin[rows]) + self.change(weights, rows, fill)
+
 
 def _leading(x: np.ndarray, axis: int, budget: float) -> np.ndarray:
     """Return orthonormal columns along an axis, which leave out at most `budget` of the squares."""

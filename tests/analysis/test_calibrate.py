@@ -61,7 +61,7 @@ def test_what_the_data_cannot_determine_is_named():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"start": {"rate": 4.0}}, "fails at `start`"),
+        ({"guess": {"rate": 4.0}}, "fails at `guess`"),
         ({"bounds": {"rate": (2, 3)}}, "starts at 1 with the bounds"),
         ({"bounds": {"rat": (0, 3)}}, "Did you mean 'rate'"),
         ({"measured": jg.Solution(TS, {"z": TS})}, "No output of the model matches 'z'"),
@@ -71,7 +71,7 @@ def test_what_the_data_cannot_determine_is_named():
 )
 def test_bad_calibrations(changes, message):
     with pytest.raises(ValueError, match=message):
-        jg.calibrate(**{"model": decay, "measured": measured(), "start": {"rate": 1.0}} | changes)
+        jg.calibrate(**{"fn": decay, "measured": measured(), "guess": {"rate": 1.0}} | changes)
 
 
 @pytest.mark.parametrize(
@@ -118,5 +118,4 @@ def test_a_unit_is_recovered_from_a_trace_of_psse(root, reference_dir):
 
     start = {"gen_102_EG.H": 3.54 * 0.7, "gen_102_EG.governor.R": 0.33 * 1.3}
     fit = jg.calibrate(model, recording, start)
-    print(fit, fit.rms)
     np.testing.assert_allclose(list(fit.params.values()), [3.54, 0.33], 0.01)

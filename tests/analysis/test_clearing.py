@@ -61,7 +61,7 @@ def test_a_unit_that_the_trip_alone_unsettles_has_no_time(system):
         ({"bus": 0}, "no bus's"),
         ({"trip": "branch_1_3_1"}, "No branch in service"),
         ({"resolution": 0}, "`resolution` is 0"),
-        ({"longest": np.inf}, "must be finite"),
+        ({"max_duration": np.inf}, "must be finite"),
     ],
 )
 def test_bad_arguments(system, options, message):

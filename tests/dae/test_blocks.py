@@ -8,7 +8,7 @@ import scipy.linalg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxgrid.dae import BlockStructure, Element
+from jaxgrid.dae._blocks import BlockStructure, Element
 from jaxgrid.dae._border import SparseBorder
 from jaxgrid.dae._inverse import invert
 

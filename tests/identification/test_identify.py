@@ -40,9 +40,11 @@ def test_seeds_trained_together_are_those_trained_alone(plant, options, error):
     assert alone.losses[-1] < alone.losses[0] / 2
     np.testing.assert_allclose(first.losses, alone.losses, rtol=0.01)
     assert (
-        np.corrcoef(*(m.networks.tcn.blocks[0].conv1.ravel() for m in (first, alone)))[0, 1] > 0.99
+        np.corrcoef(*(m._networks.tcn.blocks[0].conv1.ravel() for m in (first, alone)))[0, 1] > 0.99
     )
-    assert not np.allclose(first.networks.tcn.blocks[0].conv1, second.networks.tcn.blocks[0].conv1)
+    assert not np.allclose(
+        first._networks.tcn.blocks[0].conv1, second._networks.tcn.blocks[0].conv1
+    )
     assert all(error(m).max() < 0.1 for m in jg.identify(plant(1500, 0), key=keys, **options))
 
 
@@ -56,8 +58,9 @@ def test_a_killed_fit_resumes_to_the_same_model(plant, options, model, tmp_path,
             raise KeyboardInterrupt
 
     monkeypatch.setattr(_fit, "write", write_then_die)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as stop:
         jg.identify(plant(1500, 0), key=KEY, checkpoint=path, **options)
+    np.testing.assert_array_equal(stop.value.result().losses, model.losses[:2])
     assert_same(jg.identify(plant(1500, 0), key=KEY, checkpoint=path, **options), model)
     assert len(written) == options["epochs"]
     with pytest.raises(ValueError, match=r"fit\.npz.*no checkpoint of a fit with these"):

@@ -78,7 +78,7 @@ def test_save_and_load(predictor, plant, tmp_path):
     record = plant(60, 2)
     jg.save(tmp_path / "model.npz", predictor)
     loaded = jg.load(tmp_path / "model.npz")
-    assert repr(loaded) == repr(predictor) and loaded.channels.output_names == ("x", "x²")
+    assert repr(loaded) == repr(predictor) and loaded.output_names == ("x", "x²")
     np.testing.assert_array_equal(
         *(m.predict(record[:30], record.inputs[30:]) for m in (loaded, predictor))
     )

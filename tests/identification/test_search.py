@@ -1,11 +1,13 @@
 """The search: its winner, resuming, divergence and several workers."""
 
+import multiprocessing
+
 import jax
 import numpy as np
 import pytest
 
 import jaxgrid as jg
-from jaxgrid.identification import search
+from jaxgrid.identification import _search, search
 
 pytestmark = pytest.mark.xdist_group("identification")
 
@@ -39,6 +41,34 @@ def test_workers_share_one_study(run):
     trials = result.study.trials
     assert len({trial.params["learning_rate"] for trial in trials}) == len(trials) == 4
     assert result.loss == min(trial.value for trial in trials)
+
+
+def test_an_interrupted_trial_is_run_again(run, error, monkeypatch):
+    write, written = _search.write_predictor, []
+
+    def write_or_stop(*arguments):
+        written.append(1)
+        if len(written) == 2:
+            raise KeyboardInterrupt
+        write(*arguments)
+
+    monkeypatch.setattr(_search, "write_predictor", write_or_stop)
+    with pytest.raises(KeyboardInterrupt) as stop:
+        run([1e-2], trials=2)
+    assert error(stop.value.result().model).max() < 0.1
+    states = [trial.state.name for trial in run([1e-2], trials=2).study.trials]
+    assert states == ["COMPLETE", "FAIL", "COMPLETE"]
+
+
+def test_an_interrupt_ends_the_workers(run, monkeypatch):
+    def stop(*arguments, **options):
+        assert len(multiprocessing.active_children()) == 2
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_search, "wait", stop)
+    with pytest.raises(KeyboardInterrupt):
+        run([1e-2], trials=10**5, workers=2)
+    assert not multiprocessing.active_children()
 
 
 def test_bad_searches(run):

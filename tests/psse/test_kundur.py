@@ -86,6 +86,35 @@ def test_gradients_through_a_fault_with_limits_reached(system, T):
         np.testing.assert_allclose(gradient[path], expected, allowed, err_msg=path)
 
 
+def test_gradients_in_the_times_of_events(system):
+    def swing(times):
+        sol = run(system, "bus_8", **times, rtol=1e-9, atol=1e-9)
+        return 1e3 * (sol["gen_1_1.speed"] - sol["gen_3_1.speed"])[170:400].var() ** 0.5
+
+    times = {"fault": 1.003, "clear": 1.105, "trip": 1.117, "reclose": 1.604}
+    gradient = jax.grad(swing)(times)
+    for name, t in times.items():
+        up, down = (swing(times | {name: t + d}) for d in (1e-4, -1e-4))
+        assert abs(gradient[name]) > 1e-2
+        np.testing.assert_allclose(gradient[name], (up - down) / 2e-4, 0.01, err_msg=name)
+
+
+def test_a_changed_case_builds_the_changed_system(system):
+    case, params = jg.cases.kundur(), {"gen_*.H": 5.0, "gen_2_1.exciter.K": 150.0, "load_7_1.p": 9}
+    assert case.set(params).build().get() == system.set(params).get() != system.get()
+    opened = case.set({"branch_7_8_1.in_service": False}).branches
+    assert [branch.name for branch in opened if not branch.in_service] == ["branch_7_8_1"]
+    with pytest.raises(ValueError, match="must be real"):
+        case.set({"gen_1_1.H": "5"})
+
+
+def test_a_run_that_is_too_large_is_refused_at_once(system):
+    with pytest.raises(ValueError, match=r"need \d+ GB, and the limit is 16"):
+        jg.simulate(system, np.linspace(0, 1, 10**7))
+    with pytest.raises(ValueError, match="`max_steps` is"):
+        run(system, max_steps=10**12)
+
+
 def test_a_unit_outside_a_limit_is_reported_or_the_limit_widened(system):
     tight = {"gen_1_1.governor.VMAX": 0.7, "gen_4_1.exciter.EMAX": 1.5}
     with pytest.raises(ValueError, match=r"(?s)2 units.*VMAX = 0.7.*EMAX = 1.5.*widen"):

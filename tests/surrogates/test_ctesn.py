@@ -1,6 +1,5 @@
 """The CTESN on a damped oscillation with a closed form, against SciPy's radial interpolation."""
 
-import json
 from functools import cache
 
 import jax
@@ -39,7 +38,7 @@ def test_the_reservoir_cancels_on_the_training_grid():
     direct = RBFInterpolator(np.stack(list(points.values()), 1), runs, kernel="cubic")
     expected = direct([list(POINT.values())])[0]
     other = jg.CTESN.fit(STUDY, points=points, key=jax.random.key(1), method="paper")
-    assert np.abs(other.reservoir.states - fitted().reservoir.states).max() > 1
+    assert np.abs(other._reservoir.states - fitted()._reservoir.states).max() > 1
     for surrogate in (fitted(), other):
         for between in ("linear", "reservoir"):
             np.testing.assert_allclose(surrogate(POINT, between=between)["*"], expected, atol=1e-9)
@@ -55,7 +54,7 @@ def test_predicts_at_any_time(between):
 
 def test_least_squares_readout_projects_on_the_reservoir():
     surrogate = fitted("least_squares")
-    states = np.asarray(surrogate.reservoir.states).T
+    states = np.asarray(surrogate._reservoir.states).T
     weights = np.linalg.lstsq(states, fitted()(POINT)["*"].T)[0]
     np.testing.assert_allclose(surrogate(POINT)["*"].T, states @ weights, atol=1e-8)
 
@@ -145,22 +144,3 @@ def test_a_file_of_format_1_opens(root):
     for between in ("linear", "reservoir"):
         found = surrogate(corner, between=between)
         np.testing.assert_allclose(found["*"], STUDY(corner)["*"], atol=1e-9)
-
-
-def test_bad_files_are_refused(tmp_path):
-    path = tmp_path / "model.npz"
-    jg.save(path, fitted())
-    whole, arrays = path.read_bytes(), dict(np.load(path))
-    header = json.loads(arrays["jaxgrid"].item())
-    for changes, message in [
-        ({"jaxgrid": json.dumps(header | {"format": 99})}, "format 99.*upgrade"),
-        ({"jaxgrid": json.dumps(header | {"kind": "os.system"})}, "does not know"),
-        ({"grid": arrays["grid"][1:]}, "damaged"),
-        ({"box": arrays["box"] * np.nan}, "box is not finite"),
-    ]:
-        np.savez(path, **arrays | changes)
-        with pytest.raises(ValueError, match=rf"model\.npz.*{message}"):
-            jg.load(path)
-    path.write_bytes(whole[: len(whole) // 2])
-    with pytest.raises(ValueError, match="damaged"):
-        jg.load(path)

@@ -98,7 +98,7 @@ def test_the_bound_takes_the_options_of_a_prediction_and_grows_outside():
 
 def test_a_tolerance_is_met_with_more_runs():
     surrogate = jg.CTESN.fit(STUDY, 6, key=KEY, tolerance={"x": 1e-3, lowest: 1e-4})
-    assert 6 < len(surrogate.centres) <= 40
+    assert 6 < len(surrogate._centres) <= 40
     assert errors(surrogate)[:, 0].max() < 1e-3
     found, expected = (lowest(jax.vmap(model)(HELD_OUT)) for model in (surrogate, STUDY))
     assert np.abs(found - expected).max() < 1e-4
@@ -107,7 +107,7 @@ def test_a_tolerance_is_met_with_more_runs():
 def test_a_tolerance_that_is_not_met_is_reported():
     with pytest.warns(UserWarning, match=r"1e-09 on the outputs is not met after 12 runs.*`max_s"):
         surrogate = jg.CTESN.fit(STUDY, 8, key=KEY, tolerance=1e-9, max_samples=12)
-    assert len(surrogate.centres) == 12
+    assert len(surrogate._centres) == 12
 
     def jumps(p):
         return oscillation(p | {"speed": jnp.where(p["decay"] > 0.5, 1.0, 2.0)})
@@ -125,7 +125,7 @@ def test_many_runs_of_unlike_scales():
     point = {"slow": 6.3e-4, "fast": 1420.0}
     np.testing.assert_allclose(surrogate(point)["*"], study(point)["*"], atol=1e-5)
     assert 0 < surrogate.error(point)["*"].max() < 1e-4
-    assert surrogate.traces.core.size < 500 * 3 * len(TS) / 10
+    assert surrogate._traces.core.size < 500 * 3 * len(TS) / 10
 
 
 def test_a_study_that_no_parameter_changes():

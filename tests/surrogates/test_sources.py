@@ -81,7 +81,7 @@ def test_plain_python_with_runs_that_raise():
 
     with pytest.warns(UserWarning, match=r"\d of 20 runs failed.*no licence"):
         surrogate = jg.CTESN.fit(jg.Study(fragile, BOUNDS), 20, key=KEY)
-    assert len(surrogate.centres) + len(surrogate.failed["decay"]) == 20
+    assert len(surrogate._centres) + len(surrogate.failed["decay"]) == 20
     assert (surrogate.failed["decay"] > 0.8).all() and not surrogate.sensitivities
     np.testing.assert_allclose(surrogate(POINT)["x"], ringing(POINT)["x"], atol=1e-3)
     with pytest.raises(ValueError, match="forward derivatives"):

@@ -71,7 +71,7 @@ def test_an_error_stops_only_its_scenario(batch_size):
         ({"r": [], "angle": []}, {}, "a row for each"),
         ({}, {}, "there is none"),
         (SCENARIOS, {"workers": 0}, "`workers` is 0"),
-        (SCENARIOS, {"path": __file__}, "is a file"),
+        (SCENARIOS, {"folder": __file__}, "is a file"),
     ],
 )
 def test_bad_input(scenarios, options, message):
@@ -100,7 +100,7 @@ def test_memory_grows_only_by_the_results():
 def test_a_folder_of_format_1_resumes(root, tmp_path):
     folder = shutil.copytree(root / "tests" / "data" / "sweep-format-1", tmp_path / "saved")
     # Only the last finished scenario is run again, so the first one's result is the file's.
-    result = jg.sweep(lambda s: polar(s | {"r": s["r"] + (s["r"] < 1)}), SCENARIOS, path=folder)
+    result = jg.sweep(lambda s: polar(s | {"r": s["r"] + (s["r"] < 1)}), SCENARIOS, folder=folder)
     expected = jax.vmap(polar)(
         jax.tree.map(jnp.array, SCENARIOS, is_leaf=lambda x: type(x) is list)
     )
@@ -108,7 +108,7 @@ def test_a_folder_of_format_1_resumes(root, tmp_path):
 
 
 def test_another_sweeps_folder_is_refused(tmp_path):
-    jg.sweep(polar, SCENARIOS, path=tmp_path)
+    jg.sweep(polar, SCENARIOS, folder=tmp_path)
     others = {
         "other scenarios": (polar, SCENARIOS | {"r": [1.0, 1.0, 2.0]}),
         "other results": (lambda s: s["r"], SCENARIOS),
@@ -116,14 +116,14 @@ def test_another_sweeps_folder_is_refused(tmp_path):
     }
     for message, arguments in others.items():
         with pytest.raises(ValueError, match=message):
-            jg.sweep(*arguments, path=tmp_path)
+            jg.sweep(*arguments, folder=tmp_path)
     with closing(sqlite3.connect(file := tmp_path / "host-0.sqlite")) as database, database:
         database.execute("UPDATE about SET text = json_set(text, '$.format', 2)")
     with pytest.raises(ValueError, match="newer jaxgrid"):
-        jg.sweep(polar, SCENARIOS, path=tmp_path)
+        jg.sweep(polar, SCENARIOS, folder=tmp_path)
     file.write_bytes(file.read_bytes()[:5000])
     with pytest.raises(ValueError, match=r"host-0.sqlite is damaged"):
-        jg.sweep(polar, SCENARIOS, path=tmp_path)
+        jg.sweep(polar, SCENARIOS, folder=tmp_path)
 
 
 def launch(*arguments):

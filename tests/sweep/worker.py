@@ -34,5 +34,7 @@ def slow(x):
     return np.asarray(x / 3)
 
 
-result = jg.sweep(lambda x: jax.pure_callback(slow, x, x), np.arange(60.0), path=folder, workers=1)
+result = jg.sweep(
+    lambda x: jax.pure_callback(slow, x, x), np.arange(60.0), folder=folder, workers=1
+)
 print(json.dumps([result.values.tolist(), result.status.tolist(), result.errors, ran]))
