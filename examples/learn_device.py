@@ -44,11 +44,11 @@ def solar_plant() -> d.ConverterPlant:
 
 
 def built_in() -> jg.Case:
-    """Return the two areas with the plant at bus 7, and three small units that can trip."""
+    """Return the two areas with the plant at bus 7, and four small units that can trip."""
     case = jg.cases.kundur().set({"gen_1_1.p": 5.5, "gen_2_1.p": 5.5})
     small = [
         replace(case.generators[i], id="2", rating=150 * p, p=p)
-        for i, p in ((0, 1.0), (1, 1.4), (3, 1.2))
+        for i, p in ((0, 1.0), (1, 1.4), (2, 1.1), (3, 1.2))
     ]
     plant = jg.Generator(7, solar_plant(), rating=400, p=2.0, q=0.0, v_set=None)
     return replace(case, generators=[*case.generators, *small, plant])

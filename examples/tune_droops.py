@@ -1,5 +1,8 @@
 """Share a fixed total of droop gain among the units, so as to raise the worst nadir of some trips.
 
+The nadir is that of the centre of inertia: in a large grid a single machine's lowest speed is often
+a swing in the first tenth of a second, which no droop can change.
+
 With no files it takes Kundur's two-area system. Other parameters, such as virtual inertias, are
 shared in the same way: each counts by its value times its unit's rating, and a droop `R` by 1 / R.
 """
@@ -48,12 +51,20 @@ class Problem:
         return dict(zip(self.given, jnp.unstack(values), strict=True))
 
     def runs(self, factors: Any, tolerance: Any = 1e-4) -> jg.Solution:
+        """Return the speed of the centre of inertia after each trip."""
         system = self.system.set(self.params(factors))
         options = {"rtol": tolerance, "atol": tolerance, "max_angle": 2 * np.pi, "throw": False}
+        values = system.get("gen_*.H", "gen_*.rating")
 
         def run(unit: jax.Array) -> jg.Solution:
             trip = jg.TripGenerator(unit, at=0.0)
-            return jg.simulate(system, self.ts, [trip], outputs="gen_*.speed", **options)
+            sol = jg.simulate(system, self.ts, [trip], outputs="gen_*.speed", **options)
+            units = [name.removesuffix(".speed") for name in sol.machines]
+            inertia = jnp.array([values[f"{x}.H"] * values[f"{x}.rating"] for x in units])
+            centre = jnp.average(sol[sol.machines], axis=0, weights=inertia * sol.online)
+            return jg.Solution(
+                sol.ts, {"centre": centre}, ok=sol.ok, frequency=sol.frequency, machines=["centre"]
+            )
 
         return jax.lax.map(run, self.trips)
 
@@ -111,9 +122,8 @@ def run(args: argparse.Namespace) -> tuple[np.ndarray, np.ndarray, float]:
     for i, name in enumerate(trips):
         print(f"{name}: {jg.nadir(before)[i]:.4f} to {jg.nadir(after)[i]:.4f}")
         for sol, style, label in ((before, ":", None), (after, "-", name)):
-            lowest = sol.frequency * sol[sol.machines][i, sol.online[i]].min(axis=0)
-            ax.plot(problem.ts, lowest, style, color=f"C{i}", label=label)
-    ax.set(xlabel="Time, s", ylabel="Lowest frequency, Hz", title="Before (dotted) and after")
+            ax.plot(problem.ts, sol.frequency * sol["centre"][i], style, c=f"C{i}", label=label)
+    ax.set(xlabel="Time, s", ylabel="Centre of inertia, Hz", title="Before (dotted) and after")
     ax.legend(title="Tripped")
     figure.savefig(args.output / "droops.png", dpi=110)
     print(f"Wrote droops.csv and droops.png in {args.output}")

@@ -171,7 +171,7 @@ def simulate(
     if max_steps is None:
         max_steps = 20_000 + (0 if driven is None else 20 * len(driven.ts))
     check_positive(atol=atol, max_step=max_step, max_steps=max_steps, max_angle=max_angle)
-    if np.ndim(rtol) or (is_known(rtol) and rtol != 0):
+    if np.ndim(rtol) or (is_known(rtol) and np.asarray(rtol) != 0):
         check_positive(rtol=rtol)
     selection = choose(layout, as_patterns(outputs), frame)
     _check_size(selection, len(times), max_steps)
