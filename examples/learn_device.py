@@ -114,7 +114,7 @@ def main(argv: list[str] | None = None) -> Any:
     add = parser.add_argument
     add("--unit", default="gen_7_1", help="the plant to replace")
     add("--train", nargs="*", default=["gen_1_2"], metavar="UNIT", help="trips to learn from")
-    add("--test", default="gen_4_2", metavar="UNIT", help="the trip to predict")
+    add("--test", default="gen_3_2", metavar="UNIT", help="the trip to predict")
     add("--width", type=int, default=8, help="the number of hidden units")
     add("--seed", type=int, default=0)
     return launch(parser, run, argv)

@@ -14,7 +14,7 @@ from .._interrupt import keeping
 from .._progress import progress
 from ._network import Network
 
-_DECAY = 3e-3  # A weight of 1 costs as much as this root mean square error.
+_DECAY = 3e-4  # A weight of 1 costs as much as this root mean square error.
 _IN_STATES = 10.0  # A nonlinearity in the states costs more, since it overfits more.
 _DIVERGED = 1e6
 _MAX_ENTRIES = 2**28  # Of the Jacobian, which then takes 2 GB.
