@@ -10,10 +10,9 @@ import pytest
 
 import jaxgrid as jg
 
-pytestmark = pytest.mark.xdist_group("14 buses")
 ROOT = Path(__file__).parents[1]
 CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -32,8 +31,17 @@ def shared_fits():
         yield
 
 
+def with_its_programs(page):
+    """A page runs on the worker that compiles the same programs for other tests."""
+    code = "".join(CODE.findall(page.read_text()))
+    groups = {"frequency_study": "14 buses", "playback": "playback", "kundur": "test_kundur"}
+    group = next((groups[word] for word in groups if word in code), page.name)
+    marks = [pytest.mark.xdist_group(group)] + [pytest.mark.optimised] * (group == "playback")
+    return pytest.param(page, marks=marks, id=page.name)
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if CODE.search(page.read_text())], ids=lambda page: page.name
+    "page", [with_its_programs(p) for p in PAGES if CODE.search(p.read_text())]
 )
 def test_page_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, capsys):
     """A comment after a `print` starts with what it prints."""
@@ -55,6 +63,7 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
+@pytest.mark.xdist_group("14 buses")
 def test_frequency_example(tmp_path, capsys):
     runpy.run_path(str(ROOT / "examples" / "frequency_study.py"))["main"](
         ["--output", str(tmp_path)]
@@ -67,6 +76,7 @@ def test_frequency_example(tmp_path, capsys):
     assert {path.name for path in tmp_path.glob("*.png")} == {"traces.png", "maps.png"}
 
 
+@pytest.mark.xdist_group("14 buses")
 def test_least_grid_forming_example(tmp_path, capsys):
     """The full model meets the limits at the answer, and misses one just below it."""
     runpy.run_path(str(ROOT / "examples" / "least_grid_forming.py"))["main"](

@@ -1,0 +1,73 @@
+site_name: jaxgrid
+site_description: Stiff power-grid dynamics as a JAX function
+site_dir: build/site
+strict: true
+validation:
+  anchors: warn
+  omitted_files: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - pymdownx.arithmatex: {generic: true}
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+hooks: [docs/equations.py]
+exclude_docs: "*.py"
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_", "^__call__$", "^__getitem__$"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - index.md
+  - Grids:
+      - networks.md
+      - simulation.md
+      - sweeps.md
+      - gradients.md
+      - screening.md
+      - modes.md
+      - calibration.md
+  - Models:
+      - models.md
+      - psse-models.md
+      - devices.md
+  - Learning:
+      - surrogates.md
+      - frequency-study.md
+      - recordings.md
+      - identification.md
+      - learned-devices.md
+  - Figures:
+      - validation.md
+      - performance.md
+      - surrogate-results.md
+      - identification-results.md
+  - About:
+      - limits.md
+      - architecture.md
+      - credits.md
+  - API reference:
+      - api/cases.md
+      - api/simulation.md
+      - api/analysis.md
+      - api/learning.md
+      - api/devices.md
+      - api/psse.md
+      - api/dae.md
