@@ -1,4 +1,4 @@
-"""Learn an inverter plant from its terminal measurements, and predict a trip that it has not seen.
+"""Learn an inverter plant from its terminal measurements, and predict trips that it has not seen.
 
 With no files it adds a solar plant with dead bands to Kundur's two-area system. The plant's own
 model stands in for the real one: it makes the recordings, and the answer.
@@ -19,6 +19,7 @@ from jaxgrid import devices as d
 jax.config.update("jax_enable_x64", True)
 
 TS, AT = np.arange(376) * 0.04, 0.22  # s
+UNITS, STYLES = ("MW", "Mvar"), ({"color": "0.7", "lw": 4}, {}, {})
 
 
 def solar_plant() -> d.ConverterPlant:
@@ -77,36 +78,38 @@ def recordings(case: jg.Case, system: jg.System, args: argparse.Namespace) -> li
 
 
 def run(args: argparse.Namespace) -> dict[str, np.ndarray]:
+    """Return the swings and each model's largest errors, pu, for each trip and each power."""
     case, unit = read(args) if args.raw else built_in(), args.unit
     system = build(case, args)
-    records, load = (
-        recordings(case, system, args),
-        next(f"{x.name}.p" for x in case.loads if x.in_service),
-    )
-    truth = np.asarray(disturb(system, unit, load, 0.0, args.test)["*"])[2:]
+    load = next(f"{x.name}.p" for x in case.loads if x.in_service)
 
-    figure, axes = plt.subplots(2, sharex=True, layout="constrained")
-    for ax, series, name in zip(axes, truth, ("Active", "Reactive"), strict=True):
-        ax.plot(TS, series, color="0.7", lw=4, label="The plant")
-        ax.set_ylabel(f"{name} power, pu")
-    print(f"Largest error when {args.test} trips, as a share of the swing")
-    errors = {}
+    def powers(system: jg.System) -> np.ndarray:
+        return np.array([disturb(system, unit, load, 0.0, trip)["*"][2:] for trip in args.test])
+
+    records, series = recordings(case, system, args), {"The plant": powers(system)}
+    sizes = {"Swing": np.ptp(series["The plant"], axis=-1)}
     for name, width in (("Linear", 0), ("Neural", args.width)):
         device = jg.NeuralDevice.fit(
             records, key=jax.random.key(args.seed), frequency=case.frequency, width=width
         )
         jg.save(args.output / f"{name.lower()}_device.npz", device)
-        hybrid = build(case.set({f"{unit}.model": device}), args)
-        predicted = np.asarray(disturb(hybrid, unit, load, 0.0, args.test)["*"])[2:]
-        errors[name] = np.abs(predicted - truth).max(axis=1) / np.ptp(truth, axis=1)
-        print(f"{name}: active power {errors[name][0]:.1%}, reactive {errors[name][1]:.1%}")
-        for ax, series in zip(axes, predicted, strict=True):
-            ax.plot(TS, series, label=name)
-    axes[1].set_xlabel("Time, s")
-    axes[0].legend()
+        series[name] = powers(build(case.set({f"{unit}.model": device}), args))
+        sizes[name] = np.abs(series[name] - series["The plant"]).max(axis=-1)
+
+    print("Trip         Power   Swing   Largest error: linear, neural")
+    figure, axes = plt.subplots(2, len(args.test), sharex=True, squeeze=False, layout="constrained")
+    for i, k in np.ndindex(len(args.test), 2):
+        swing, *errors = (case.base_power * x[i, k] for x in sizes.values())
+        shares = "".join(f"{error:8.2f} ({error / swing:6.1%})" for error in errors)
+        print(f"{args.test[i]:12} {UNITS[k]:5}{swing:8.2f}{shares}")
+        for (name, values), style in zip(series.items(), STYLES, strict=True):
+            axes[k, i].plot(TS, case.base_power * values[i, k], label=name, **style)
+        axes[k, i].set(ylabel=UNITS[k], **({"xlabel": "Time, s"} if k else {"title": args.test[i]}))
+    axes[0, 0].legend()
+    figure.set_size_inches(1 + 3.5 * len(args.test), 5)
     figure.savefig(args.output / "learned_device.png", dpi=110)
     print(f"Wrote both devices and learned_device.png in {args.output}")
-    return errors
+    return sizes
 
 
 def main(argv: list[str] | None = None) -> Any:
@@ -114,7 +117,8 @@ def main(argv: list[str] | None = None) -> Any:
     add = parser.add_argument
     add("--unit", default="gen_7_1", help="the plant to replace")
     add("--train", nargs="*", default=["gen_1_2"], metavar="UNIT", help="trips to learn from")
-    add("--test", default="gen_3_2", metavar="UNIT", help="the trip to predict")
+    unseen = ["gen_2_2", "gen_4_2", "gen_3_2"]
+    add("--test", nargs="+", default=unseen, metavar="UNIT", help="trips to predict")
     add("--width", type=int, default=8, help="the number of hidden units")
     add("--seed", type=int, default=0)
     return launch(parser, run, argv)

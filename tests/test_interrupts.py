@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import signal
 import time
 
@@ -73,6 +74,19 @@ def test_a_fit_gives_a_surrogate_of_its_runs_and_resumes(compiled, tmp_path):
         np.testing.assert_allclose(surrogate(POINT)["x"], ringing(POINT)["x"], atol=0.01)
     with pytest.raises(ValueError, match="another study"):
         fit(scale=1.001)
+
+
+def test_runs_of_format_1_are_not_run_again(root, tmp_path):
+    folder = shutil.copytree(root / "tests" / "data" / "runs-format-1", tmp_path / "runs")
+    counter, points = Keyboard(0), {"decay": [0.5, 0.625, 0.875, 1.0]}
+
+    def decay(p):
+        return jg.Solution(TS, {"x": np.exp(-counter(float(p["decay"])) * TS)})
+
+    study = jg.Study(decay, {"decay": (0.5, 1.0)})
+    surrogate = jg.CTESN.fit(study, points=points, key=KEY, sensitivities=False, folder=folder)
+    assert counter.calls == 1
+    np.testing.assert_allclose(surrogate({"decay": 0.7})["x"], np.exp(-0.7 * TS), atol=0.005)
 
 
 def test_a_calibration_gives_its_best_parameters(monkeypatch):

@@ -70,7 +70,7 @@ class Calibration:
 
 
 def _box(first: dict[str, float], bounds: Mapping[str, Any]) -> Float[np.ndarray, "2 params"]:
-    box = {k: (0 if x > 0 else -np.inf, 0 if x < 0 else np.inf) for k, x in first.items()}
+    box: Any = {k: (0 if x > 0 else -np.inf, 0 if x < 0 else np.inf) for k, x in first.items()}
     for pattern, pair in bounds.items():
         box |= dict.fromkeys(select(pattern, first, "parameter in `guess`"), pair)
     for name, pair in box.items():
@@ -172,7 +172,8 @@ def calibrate(
     given = {name: float(x) for name, x in check_parameters(guess, guess).items()}
     box = _box(given, bounds or {})
     sizes = np.array([abs(x) or 1.0 for x in given.values()])
-    names = list(select(outputs, getattr(measured, "names", outputs), "measured output"))
+    known: Any = getattr(measured, "names", outputs)  # `_Misfit` refuses what is no solution.
+    names = list(select(outputs, known, "measured output"))
     misfit = _Misfit(fn, dict(zip(given, sizes, strict=True)), measured, names)
     x = first = np.array(list(given.values())) / sizes
     if not np.isfinite(misfit(x)[0]).all():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +29,7 @@ _DISTURBANCES = {  # A factor on the voltages, and the size of a random change i
 
 @partial(jit, static_argnums=0, brief=True)
 def _slopes(
-    layout: Layout, values: Float[Array, " values"], factor: Array, change: Array
+    layout: Layout, values: Float[Array, " values"], factor: Any, change: Any
 ) -> tuple[Array, tuple[Array, Array]]:
     """Return the sum of all equations and outputs, and its gradient in values and unknowns."""
 

@@ -110,7 +110,8 @@ def _masked(jacobian: Array, algebraic: Array) -> Array:
     response = jnp.linalg.solve(own, jnp.where(algebraic[:, None], jacobian[:n], 0))
     rows, columns = (jnp.pad(algebraic, (0, size - n)) for size in jacobian.shape)
     reduced = jacobian - jacobian[:, :n] @ response
-    return jnp.where(rows[:, None] | columns, _INSTANT * jnp.eye(*jacobian.shape), reduced)
+    instant = _INSTANT * jnp.eye(len(rows), len(columns))
+    return jnp.where(rows[:, None] | columns, instant, reduced)
 
 
 def linearise(

@@ -29,7 +29,7 @@ def _largest(values: Any, count: int) -> np.ndarray:
 
 def _sides(modes: "Modes", shape: np.ndarray) -> str:
     sides = []
-    for side in (shape.real, -shape.real):
+    for side in (np.real(shape), -np.real(shape)):
         units = [modes.signals[i].partition(".")[0] for i in np.argsort(-side) if side[i] > _SWINGS]
         more = f" and {len(units) - _TABULATED} more" * (len(units) > _TABULATED)
         sides.append(", ".join(units[:_TABULATED]) + more)

@@ -119,6 +119,7 @@ def _solve(
 ) -> tuple[Array, Report, Any]:
     dae, y0, ts = inputs
     rtol, atol, *limits = settings
+    control: Any = StepControl  # Type checkers take its abstract `norm` for a field.
     saved = np.asarray(plan.saved, int)
     subs = {
         "samples": diffrax.SubSaveAt(ts=ts, fn=lambda t, y, args: take(y, saved)),
@@ -136,7 +137,7 @@ def _solve(
         None,
         y0,
         saveat=saveat,
-        stepsize_controller=StepControl(rtol, atol, dae.breaks, *limits),
+        stepsize_controller=control(rtol, atol, dae.breaks, *limits),
         adjoint=_Unchecked(saveat),
         max_steps=plan.max_steps,
         throw=False,

@@ -54,12 +54,13 @@ def _record(g: Generator, model: str, parts: dict[str, Any]) -> _Written:
 
 
 def _machine(g: Generator, shaft: Any, machine: Any) -> _Written:
-    classical = type(machine) is d.ClassicalMachine
-    if not classical and type(machine) not in _MACHINES:
-        raise _cannot(g, f"the {type(machine).__name__}")
+    kind = type(machine)
+    classical = kind is d.ClassicalMachine
+    if not classical and kind not in _MACHINES:
+        raise _cannot(g, f"the {kind.__name__}")
     if type(shaft) is not d.PowerShaft or shaft.classical != classical:
         raise _cannot(g, f"a shaft other than PowerShaft(classical={classical}) with the machine")
-    model = "GENCLS" if classical else _MACHINES[type(machine)][machine.exponential]
+    model = "GENCLS" if classical else _MACHINES[kind][machine.exponential]
     return _record(g, model, {"shaft": shaft, "machine": machine})
 
 

@@ -22,7 +22,8 @@ def as_records(records: Record | Sequence[Record], **counts: int) -> list[Record
     """Return the records as a list, having checked them and the sizes of the fit."""
     require_float64("Fitting a device")
     for name, count in counts.items():
-        if not isinstance(count, int | np.integer) or count < (least := int(name != "width")):
+        least = int(name != "width")
+        if not isinstance(count, int | np.integer) or count < least:
             raise ValueError(f"`{name}` is {count!r}, but must be a whole number from {least}.")
     found = list(records) if isinstance(records, list | tuple) else [records]
     if not found or not all(isinstance(r, Record) and r.input_names for r in found):
@@ -51,7 +52,7 @@ def standardised(signals: Sequence[tuple[Any, Any, int]]) -> tuple[Responses, Sc
     lengths = np.array([len(inputs) for inputs, _, _ in signals])
     tables, scales = [], []
     for side, kind in enumerate(("input", "output")):
-        table = np.zeros((len(signals), lengths.max(), signals[0][side].shape[1]))
+        table = np.zeros((len(signals), lengths.max(), np.shape(signals[0][side])[1]))
         for padded, record in zip(table, signals, strict=True):
             values: Any = record[side]
             padded[: len(values)] = values - values[: record[2]].mean(axis=0)

@@ -16,5 +16,6 @@ def read_learned(header: dict[str, Any], arrays: Any) -> AbstractLearned:
     sizes = [len(x) for x in names.values()] or [2, 2]
     states, width = (len(arrays[f"network.{name}"]) for name in ("lags", "bias"))
     blank: Any = [np.zeros(size) for size in sizes]
-    network, kind = Network.shapes(*sizes, states, width), NeuralPart if part else NeuralDevice
+    network = Network.shapes(sizes[0], sizes[1], states, width)
+    kind = NeuralPart if part else NeuralDevice
     return restored(kind._of(network, Scales(*blank), np.zeros(()), **names), arrays)

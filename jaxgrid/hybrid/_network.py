@@ -48,7 +48,7 @@ class Network(eqx.Module):
         knots = 2 * (units // inputs + 0.5) / max(-(-width // inputs), 1) - 1
         side = np.where(knots < 0, -1.0, 1.0)
         hidden = np.eye(both)[states + units % inputs] * side[:, None]
-        bias = -np.abs(knots) + 0.05 * jax.random.normal(key, (width,))
+        bias = 0.05 * jax.random.normal(key, (width,)) - np.abs(knots)
         mixing = jnp.zeros((states, width))
         return Network(self.lags, self.linear, jnp.asarray(hidden), bias, mixing, self.readout)
 

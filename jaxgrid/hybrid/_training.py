@@ -44,7 +44,7 @@ def _minimise(network: Network, data: Responses, steps: int, bar: Any) -> Networ
         bar.update()
         return np.nan_to_num(residuals(x, data), nan=_DIVERGED).clip(-_DIVERGED, _DIVERGED)
 
-    accepted = np.array(x)
+    accepted: Any = np.array(x)
 
     def slopes(x: np.ndarray) -> np.ndarray:
         accepted[:] = x

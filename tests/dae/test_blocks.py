@@ -1,5 +1,7 @@
 """Block elimination against a dense solve."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,7 +71,7 @@ def test_sparse_factors_match_the_dense_matrix(nodes, others):
     np.testing.assert_allclose([dense @ x, dense.T @ x_transposed], [rhs, rhs], atol=1e-9)
 
 
-@pytest.mark.parametrize("shape", [(3, 1), (50, 2), (4, 9), (40, 17), (1, 70), (1, 300)])
+@pytest.mark.parametrize("shape", [(3, 1), (50, 2), (4, 9), (40, 17), (101, 17), (1, 70), (1, 300)])
 def test_inverses_pivot_and_survive_poor_scaling(shape):
     rng, n = np.random.default_rng(0), shape[1]
     matrices = rng.normal(size=(*shape, n)) * (1 - np.eye(n) * (n > 1))
@@ -77,3 +79,15 @@ def test_inverses_pivot_and_survive_poor_scaling(shape):
     inverse = jax.jit(invert)(matrices * scales[:, None, :]) * scales[:, :, None]
     np.testing.assert_allclose(inverse, np.linalg.inv(matrices), rtol=1e-6, atol=1e-9)
     assert not np.isfinite(jax.jit(invert)(0 * matrices)).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 20, 20), (1, 101, 17), (64, 4, 9), (3, 1, 300)])
+def test_lapack_gets_no_batch_that_jaxlib_would_share_out(shape):
+    """Two such batches at once hang a process on two cores."""
+    matrices = np.random.default_rng(0).normal(size=(*shape, shape[-1]))
+    mapped = jax.jit(jax.vmap(invert))
+    calls = re.findall(r"@lapack_.*-> \(?tensor<([\dx]+)xf64>", mapped.lower(matrices).as_text())
+    assert len(calls) >= 2
+    for *batch, rows, columns in (map(int, call.split("x")) for call in calls):
+        assert np.prod(batch) == 1 or np.prod(batch) * rows * rows * columns < 200_000
+    np.testing.assert_allclose(mapped(matrices), np.linalg.inv(matrices), atol=1e-7)

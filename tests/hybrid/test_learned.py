@@ -1,11 +1,11 @@
 """Learned devices and parts inside a grid, and the check of any device."""
 
-import runpy
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import learn_device
 import numpy as np
 import pytest
 import scipy
@@ -18,12 +18,25 @@ TS = np.arange(201) * 0.05
 
 @pytest.mark.optimised
 @pytest.mark.xdist_group("learned plant")
-def test_a_learned_plant_predicts_an_unseen_trip(root, tmp_path):
-    errors = runpy.run_path(str(root / "examples" / "learn_device.py"))["main"](
-        ["--output", str(tmp_path)]
-    )
-    assert errors["Neural"].max() < 0.05 and np.all(errors["Neural"] < errors["Linear"])
+def test_a_learned_plant_predicts_an_unseen_trip(tmp_path):
+    """The last trip hardly leaves the dead band, so its active power has no swing to judge by."""
+    sizes = learn_device.main(["--output", str(tmp_path)])
+    swing, linear, neural = sizes.values()
+    assert np.all(neural < linear) and np.all(neural[:2] < 0.05 * swing[:2])
+    assert swing[2, 0] < 0.005 and np.hypot(*neural[2]) < 0.05 * swing[2, 1]
     jg.check_device(jg.load(tmp_path / "neural_device.npz"))
+
+
+@pytest.mark.optimised
+@pytest.mark.xdist_group("learned plant")
+def test_a_device_of_format_1_opens(root):
+    case = learn_device.built_in()
+    device = jg.load(root / "tests" / "data" / "neural_device_format_1.npz")
+    real, learned = (
+        learn_device.disturb(x.build(), "gen_7_1", "load_7_1.p", 0.0, "gen_2_2")["gen_7_1.*"]
+        for x in (case, case.set({"gen_7_1.model": device}))
+    )
+    assert np.all(np.abs(learned - real).max(axis=1) < 0.03 * np.ptp(real, axis=1))
 
 
 def governor_record(seed):
@@ -40,22 +53,26 @@ def part():
     return jg.NeuralPart.fit(records, key=jax.random.key(0), states=1, width=2, steps=30)
 
 
-def test_a_learned_governor_acts_as_the_real_one_and_trains_through_the_simulator(part):
+def test_a_learned_governor_acts_as_the_real_one_and_trains_through_the_simulator(part, root):
     """One machine and a load: with a linear governor, frequency has a closed form."""
-    unit = d.SynchronousGenerator(
-        shaft=d.PowerShaft(H=5, classical=True), machine=d.ClassicalMachine(1e-3), governor=part
-    )
-    system = jg.Case(
-        [jg.Bus(1, slack=True)], generators=[jg.Generator(1, unit)], loads=[jg.Load(1, p=0.5)]
-    ).build()
 
-    def misfit(weights, gain):
+    def built(governor):
+        shaft, machine = d.PowerShaft(H=5, classical=True), d.ClassicalMachine(1e-3)
+        unit = d.SynchronousGenerator(shaft=shaft, machine=machine, governor=governor)
+        records = {"generators": [jg.Generator(1, unit)], "loads": [jg.Load(1, p=0.5)]}
+        return jg.Case([jg.Bus(1, slack=True)], **records).build()
+
+    system = built(part)
+
+    def misfit(weights, gain, system=system):
         sol = jg.simulate(system.set(weights), TS, [jg.Step("load_1_1.p", by=0.05, at=0.0)])
         exact = scipy.signal.step(([-0.1, -0.05], [20, 10, gain]), T=TS)[1]
         return jnp.mean((sol["gen_1_1.speed"] - 1 - exact) ** 2) / np.mean(exact**2)
 
     weights = system.get("gen_1_1.governor.network.*")
     assert misfit(weights, 20) < 0.01**2
+    old = jg.load(root / "tests" / "data" / "neural_part_format_1.npz")
+    assert misfit({}, 20, built(old)) < 0.01**2
     first = misfit(weights, 25)
     for _ in range(15):
         value, slopes = jax.value_and_grad(misfit)(weights, 25)
