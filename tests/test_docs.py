@@ -89,6 +89,7 @@ def test_least_grid_forming_example(tmp_path, capsys):
     assert jg.nadir(below) < 59.6 or jg.rocof(below) < -0.45
 
 
+@pytest.mark.optimised
 @pytest.mark.xdist_group("droop grids")
 def test_identification_examples(tmp_path, capsys):
     """Even a third of the default training meets the study's aims on voltage and frequency."""

@@ -72,7 +72,7 @@ class AbstractDiagram(AbstractModel[Any]):
         for name, value in start.set_points.items():
             object.__setattr__(settled, name, value)
         b = Blocks(settled, dict(start.state), at_rest=True)
-        signals = {**settled.diagram(b, s.joined(start.signals)), **start.signals}
+        signals = {**settled.diagram(b, s._joined(start.signals)), **start.signals}
         state = _as_state({name: b.values[name] for name in b.rates})
         return Start(state, start.set_points, signals, (*start.limits, *b.limits))
 

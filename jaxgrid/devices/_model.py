@@ -78,7 +78,7 @@ class Signals:
         self._read.add(name)
         return self._signals[name]
 
-    def joined(self, more: Named) -> "Signals":
+    def _joined(self, more: Named) -> "Signals":
         """Return these signals and some more."""
         joined = Signals(**{**self._signals, **more})
         joined._read = self._read

@@ -14,7 +14,7 @@ import numpy as np
 from .._names import is_pattern, unknown
 from ..identification._record import Record
 from ._cells import CellError, Column, is_missing, is_stamp, numbers, seconds
-from ._sampling import place_rows, unwrapped, zero_dropouts
+from ._sampling import in_seconds, place_rows, unwrapped, zero_dropouts
 from ._table import Heading, Table, read_table
 from ._text import check_size, read_text
 
@@ -23,8 +23,6 @@ Columns: TypeAlias = str | int | Sequence[str | int]
 _TIME = re.compile(
     r"(elapsed |rel\w* )?(t|time|time ?stamp|date ?time|zeit|temps)( \w+)?|s|secs?|seconds"
 )
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "msec": 1e-3, "min": 60, "minutes": 60}
-_SECONDS |= {"h": 3600, "hours": 3600, "d": 86400, "days": 86400}
 
 
 class _Source(NamedTuple):
@@ -81,7 +79,11 @@ def _time_columns(table: Table, taken: list[int]) -> list[int]:
 
 
 def _csv(
-    path: Path, wanted: Sequence[Columns], time: Columns | bool, decimal: str | None
+    path: Path,
+    wanted: Sequence[Columns],
+    time: Columns | bool,
+    dt: float | None,
+    decimal: str | None,
 ) -> _Source:
     table = read_table(path)
     mark = decimal or table.decimal
@@ -111,7 +113,7 @@ def _csv(
             return seconds(cells)
         heading = table.headings[chosen[0]]
         unit = heading.unit.lower() or _plain(heading.name).rpartition(" ")[2]
-        return read(chosen[0]) * _SECONDS.get(unit, 1)
+        return in_seconds(read(chosen[0]), unit, dt)
 
     return _Source(table.headings, read, times, lambda row: f"line {table.lines[row]}")
 
@@ -195,7 +197,7 @@ def read_record(
     ):
         source = _comtrade(path, time is not False)
     else:
-        source = _csv(path, (inputs, outputs), time, decimal)
+        source = _csv(path, (inputs, outputs), time, dt, decimal)
     u, y = (_find(path, source.headings, columns) for columns in (inputs, outputs))
     if not y:
         raise ValueError("Name at least one column in `outputs`.")

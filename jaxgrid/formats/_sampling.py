@@ -10,6 +10,29 @@ from ._cells import CellError, Column
 _JITTER = 0.35  # How far from its place a stamp may lie, as a share of the step.
 _MOST_LOST = 10  # The grid may have this many times as many rows as the file.
 _ANGLE = re.compile(r"ang|phase|theta|delta|phi|\b[vi]a\b", re.IGNORECASE)
+_SECONDS = dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0) | {"min": 60, "minutes": 60}
+_SECONDS |= {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "msec": 1e-3}
+_SECONDS |= {"h": 3600, "hours": 3600, "d": 86400, "days": 86400}
+
+
+def in_seconds(times: Column, unit: str, dt: float | None) -> Column:
+    """Return a column of times in seconds. Without a unit it is in them, unless it tells a date."""
+    if unit in _SECONDS or len(times) < 2:
+        return times * _SECONDS.get(unit, 1)
+    first, step = times[0], np.median(np.diff(times))
+    for ticks in (1e3, 1e6, 1e9):
+        if 1e9 < first / ticks < 4e9:  # Unix time, from 2001 to 2096.
+            return (times - first) / ticks
+    as_date = 30_000 < first < 70_000 and 0 < step < (np.inf if "date" in unit else 1e-3)
+    if as_date or (0.01 < first < 1 and 0 < step < 1.2e-5):
+        if dt is None:
+            raise CellError(
+                0,
+                f"the time {first:g} may be in seconds, or in a spreadsheet's days. Pass "
+                f"`dt={step:.3g}` for seconds, or `dt={86400 * step:.3g}` for days",
+            )
+        return times * (86400 if dt > 300 * step else 1)
+    return times
 
 
 def place_rows(times: Column, dt: float | None) -> tuple[float, Int[np.ndarray, " rows"]]:

@@ -52,7 +52,8 @@ def standardised(signals: Sequence[tuple[Any, Any, int]]) -> tuple[Responses, Sc
     lengths = np.array([len(inputs) for inputs, _, _ in signals])
     tables, scales = [], []
     for side, kind in enumerate(("input", "output")):
-        table = np.zeros((len(signals), lengths.max(), np.shape(signals[0][side])[1]))
+        channels = signals[0][:2][side].shape[1]
+        table = np.zeros((len(signals), lengths.max(), channels))
         for padded, record in zip(table, signals, strict=True):
             values: Any = record[side]
             padded[: len(values)] = values - values[: record[2]].mean(axis=0)

@@ -89,6 +89,22 @@ def test_dates_and_times_across_midnight(read, names, pattern):
     assert_clean(read(text(rows, [[*names, "P", "f"]])))
 
 
+@pytest.mark.parametrize("ticks", [1, 10**3, 10**6, 10**9])
+def test_unix_times(read, ticks):
+    rows = [[str(ticks * (1_710_410_400 + 2 * i)), *row[1:]] for i, row in enumerate(ROWS)]
+    assert read(text(rows)).dt == pytest.approx(2, rel=1e-9)
+
+
+@pytest.mark.parametrize("first", [45365.4, 0.4])
+def test_a_spreadsheets_days_are_not_taken_for_seconds(read, first):
+    content = text(
+        [[f"{first + t / 86400:.10f}", *row[1:]] for t, row in zip(T, ROWS, strict=True)]
+    )
+    with pytest.raises(ValueError, match=r"line 2: .*`dt=0\.02` for days"):
+        read(content)
+    assert_clean(read(content, dt=0.02))
+
+
 def test_jittered_stamps_keep_their_rows(read):
     stamps = T + np.random.default_rng(0).uniform(-3e-3, 3e-3, N)
     assert_clean(read(text([[f"{t:.4f}", *row[1:]] for t, row in zip(stamps, ROWS, strict=True)])))
