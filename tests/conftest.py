@@ -1,8 +1,8 @@
 """Shared settings and fixtures.
 
 Compiling takes most of the suite's time. Modules that compile the same programs share an
-`xdist_group`, so that one worker runs them all. Machine code is optimised only for the tests marked
-`optimised`, which run for long enough to repay it.
+`xdist_group`, so that one worker runs them all. Machine code is optimised only in the groups
+that run for long enough to repay it.
 """
 
 import gc
@@ -23,6 +23,7 @@ settings.register_profile("quick", max_examples=15, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parents[1]
+OPTIMISED = {"14 buses", "activsg2000", "learned plant", "playback"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -34,7 +35,9 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    jax.config.update("jax_disable_most_optimizations", not item.get_closest_marker("optimised"))
+    quick = item.get_closest_marker("xdist_group").args[0] not in OPTIMISED
+    jax.config.update("jax_disable_most_optimizations", quick)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)  # For processes that a test starts.
 
 
 @pytest.fixture(scope="session")

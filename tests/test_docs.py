@@ -36,8 +36,7 @@ def with_its_programs(page):
     code = "".join(CODE.findall(page.read_text()))
     groups = {"frequency_study": "14 buses", "playback": "playback", "kundur": "test_kundur"}
     group = next((groups[word] for word in groups if word in code), page.name)
-    marks = [pytest.mark.xdist_group(group)] + [pytest.mark.optimised] * (group == "playback")
-    return pytest.param(page, marks=marks, id=page.name)
+    return pytest.param(page, marks=pytest.mark.xdist_group(group), id=page.name)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +88,6 @@ def test_least_grid_forming_example(tmp_path, capsys):
     assert jg.nadir(below) < 59.6 or jg.rocof(below) < -0.45
 
 
-@pytest.mark.optimised
 @pytest.mark.xdist_group("droop grids")
 def test_identification_examples(tmp_path, capsys):
     """Even a third of the default training meets the study's aims on voltage and frequency."""

@@ -19,6 +19,14 @@ TS, BOUNDS = np.linspace(0, 5, 51), {"decay": (0.5, 1.0), "speed": (1.0, 2.0)}
 POINT, KEY = {"decay": 0.63, "speed": 1.42}, jax.random.key(0)
 
 
+@pytest.fixture(autouse=True)
+def foreground():
+    """A process that is started in the background ignores Ctrl-C."""
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, usual)
+
+
 class Keyboard:
     """It counts calls, and presses Ctrl-C in one of them."""
 
@@ -33,7 +41,7 @@ class Keyboard:
         return x
 
     def traced(self, x):
-        return jax.pure_callback(self.__call__, x, x, vmap_method="sequential")
+        return jax.pure_callback(self.__call__, jnp.asarray(x), x, vmap_method="sequential")
 
 
 def test_a_sweep_keeps_its_rows_in_memory_and_on_disk(tmp_path):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -12,6 +13,7 @@ from jaxtyping import Array, Int
 
 from .._compile import jit
 from .._solution import Solution
+from ._fingerprint import fingerprint
 from ._result import FAILED, NOT_FINITE, OK, RAISED, Rows, blank
 
 
@@ -35,7 +37,7 @@ def _judged(function: Callable[[Any], Any], scenario: Any) -> tuple[Any, Array]:
 
 
 def _run_batch(static: Any, mapped: bool, arrays: Sequence[Any], batch: Any) -> tuple[Any, Array]:
-    structure, others = static
+    structure, others, *_ = static
     function = jax.tree.unflatten(structure, eqx.combine(list(arrays), list(others)))
     if mapped:
         return jax.vmap(lambda scenario: _judged(function, scenario))(batch)
@@ -57,10 +59,11 @@ class Batches:
     def __init__(self, function: Callable[[Any], Any], scenarios: Any, size: int) -> None:
         leaves, structure = jax.tree.flatten(function)
         self._arrays, others = eqx.partition(leaves, eqx.is_array)
-        self._static = (structure, tuple(others)), size > 1
         self._scenarios, self.size, self._placed = scenarios, size, {}
         example = self._arrays, self._take(np.zeros(1, int))
-        result, _ = jax.jit(_run_batch, static_argnums=(0, 1)).eval_shape(*self._static, *example)
+        afresh = partial(_run_batch, (structure, others), size > 1)
+        program, (result, _) = jax.make_jaxpr(afresh, return_shape=True)(*example)
+        self._static = (structure, tuple(others), fingerprint(program)), size > 1
         paths, self.structure = jax.tree.flatten_with_path(result)
         self.shapes = {
             jax.tree_util.keystr(path): jax.ShapeDtypeStruct(x.shape[1:], x.dtype)

@@ -85,7 +85,6 @@ def test_bad_recordings(changes, message):
         jg.playback(jg.cases.kundur(), "gen_1_1", recording)
 
 
-@pytest.mark.optimised
 @pytest.mark.xdist_group("playback")
 def test_playback_recovers_inertia_and_gain_from_noise(root, tmp_path, reference_dir):
     fit = runpy.run_path(str(root / "examples" / "calibrate_unit.py"))["main"](

@@ -102,8 +102,7 @@ def test_nothing_moves_without_an_event(study, changes):
     assert jg.nadir(sol) == pytest.approx(60, abs=1e-9)
 
 
-@pytest.mark.parametrize("mode", [jax.grad, jax.jacfwd])
-def test_nadir_gradient_matches_central_differences(study, mode):
+def test_nadir_gradient_matches_central_differences(study):
     paths = ("gen_3_1.H", "gen_6_1.governor.R", "gen_2_gfm.outer.Rp", "branch_2_4_1.x")
     values = POINT | study.system(POINT).get(*paths)
 
@@ -115,9 +114,10 @@ def test_nadir_gradient_matches_central_differences(study, mode):
     x, tight = np.array(list(values.values())), {"rtol": 1e-10, "atol": 1e-10}
     expected = np.array([nadir(x + d, **tight) - nadir(x - d, **tight) for d in np.diag(2e-3 * x)])
     expected /= 4e-3 * x
-    found = jax.jit(mode(nadir))(x)
-    print(dict(zip(values, np.abs(found / expected - 1).tolist(), strict=True)))
-    np.testing.assert_allclose(found, expected, rtol=5e-3)
+    for mode in (jax.grad, jax.jacfwd):
+        found = jax.jit(mode(nadir))(x)
+        print(dict(zip(values, np.abs(found / expected - 1).tolist(), strict=True)))
+        np.testing.assert_allclose(found, expected, rtol=5e-3)
 
 
 def test_surrogate_of_the_study(study):

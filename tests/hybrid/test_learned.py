@@ -16,7 +16,6 @@ from jaxgrid import devices as d
 TS = np.arange(201) * 0.05
 
 
-@pytest.mark.optimised
 @pytest.mark.xdist_group("learned plant")
 def test_a_learned_plant_predicts_an_unseen_trip(tmp_path):
     """The last trip hardly leaves the dead band, so its active power has no swing to judge by."""
@@ -27,7 +26,6 @@ def test_a_learned_plant_predicts_an_unseen_trip(tmp_path):
     jg.check_device(jg.load(tmp_path / "neural_device.npz"))
 
 
-@pytest.mark.optimised
 @pytest.mark.xdist_group("learned plant")
 def test_a_device_of_format_1_opens(root):
     case = learn_device.built_in()

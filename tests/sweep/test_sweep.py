@@ -97,6 +97,26 @@ def test_memory_grows_only_by_the_results():
     assert peak(5000) - peak(500) < 4500 * 64
 
 
+def test_a_function_is_compiled_again_only_if_what_it_reads_has_changed(caplog):
+    read = {"gain": 1.0, "table": np.arange(3.0), "swap": False, "key": jax.random.key(0)}
+
+    def function(x):
+        a, b = (x, x * x)[:: -1 if read["swap"] else 1]
+        total = jax.lax.map(lambda t: t * read["gain"], jnp.asarray(read["table"])).sum()
+        return a - b + total + jax.nn.relu(jax.random.uniform(read["key"]))
+
+    changes = {"gain": 2.0, "table": np.ones(3) * 5, "swap": True, "key": jax.random.key(1)}
+    for change in [{}, *({name: value} for name, value in changes.items())]:
+        read |= change
+        assert jg.sweep(function, [3.0]).values[0] == pytest.approx(float(function(3.0)))
+    jax.config.update("jax_log_compiles", True)  # The context manager does not reach the workers.
+    try:
+        jg.sweep(function, [4.0])
+    finally:
+        jax.config.update("jax_log_compiles", False)
+    assert "Compiling" not in caplog.text
+
+
 def test_a_folder_of_format_1_resumes(root, tmp_path):
     folder = shutil.copytree(root / "tests" / "data" / "sweep-format-1", tmp_path / "saved")
     # Only the last finished scenario is run again, so the first one's result is the file's.
