@@ -8,7 +8,7 @@ import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 Tree = TypeVar("Tree")
 
@@ -48,6 +48,16 @@ def check_positive(**settings: Any) -> None:
 def as_floats(x: Any) -> Array:
     """Return `jnp.asarray(x, float)`, without the small program that it compiles for a number."""
     return jax.device_put(np.asarray(x, float)) if is_known(x) else jnp.asarray(x, float)
+
+
+def as_key(key: Any) -> PRNGKeyArray:
+    """Return a key, or an array of keys, of the kind that `jax.random.key` gives."""
+    dtype = getattr(key, "dtype", None)
+    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        return key
+    if dtype != np.uint32 or np.shape(key)[-1:] != (2,):
+        raise ValueError(f"`key` is {key!r}, but must come from `jax.random.key(seed)`.")
+    return jax.random.wrap_key_data(key)
 
 
 def raise_unless(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ._display import new_figure
 from ._errors import is_known
 from ._names import Patterns, select
 
@@ -79,8 +80,6 @@ def write_csv(table: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
 
 
 def figure(sol: "Solution", outputs: Patterns | None) -> "Figure":
-    import matplotlib.pyplot as plt
-
     if outputs is None:
         usual = (".speed", ".frequency", ".voltage_magnitude")
         outputs = [name for name in sol.names if name.endswith(usual)] or "*"
@@ -93,7 +92,7 @@ def figure(sol: "Solution", outputs: Patterns | None) -> "Figure":
             f"These outputs need {len(panels)} panels, and the limit is {_MOST_PANELS}. Choose "
             f"some, as in plot({names[0]!r})."
         )
-    result = plt.figure(figsize=(9, 1 + 2.4 * len(panels)), layout="constrained")
+    result = new_figure(9, 1 + 2.4 * len(panels))
     axes: Any = result.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for ax, (quantity, rows) in zip(axes, panels.items(), strict=True):
         curves = values[:, rows].transpose(1, 2, 0)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from ._display import Text
 from ._errors import is_known
 from ._export import dataframe, figure, summary, write_csv
 from ._names import Patterns, is_pattern, select
@@ -166,7 +167,7 @@ class Solution(eqx.Module):
 
     def summary(self) -> str:
         """Return a few lines on the run, and where its frequencies and voltages went furthest."""
-        return summary(self)
+        return Text(summary(self))
 
     def __repr__(self) -> str:
         names = self.names

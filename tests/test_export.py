@@ -43,3 +43,11 @@ def test_a_plot_groups_by_quantity_and_draws_names_as_text():
     figure.canvas.draw()
     assert figure.axes[-1].get_legend().get_texts()[0].get_text().startswith("_$")
     plt.close("all")
+
+
+def test_a_notebook_shows_a_figure_once_and_a_summary_as_lines(monkeypatch):
+    monkeypatch.setattr(plt, "get_backend", lambda: "inline")
+    figure = solution().plot()
+    assert plt.fignum_exists(figure.number)
+    assert figure._repr_html_() is None and not plt.fignum_exists(figure.number)
+    assert repr(jg.cases.kundur().summary()).splitlines()[1] == "buses: 11"

@@ -1,6 +1,7 @@
 """Spreading the batches of a sweep over workers."""
 
 import hashlib
+import logging
 import os
 import warnings
 from collections.abc import Callable, Generator
@@ -173,6 +174,9 @@ def _finished(
 
     pool, running = ThreadPoolExecutor(len(devices)), {}
     idle, waiting = list(dict.fromkeys(devices)), devices[len(set(devices)) :]
+    # JAX logs a traceback for each scenario that raises. Its message is in the result.
+    log, quiet = logging.getLogger("jax._src.callback"), logging.Filter("nothing")
+    log.addFilter(quiet)
     try:
         while True:
             for device, piece in zip(idle, pieces, strict=False):
@@ -185,4 +189,5 @@ def _finished(
                 idle, waiting = idle + waiting, []
             yield from [future.result() for future in done] or [None]
     finally:
+        log.removeFilter(quiet)
         pool.shutdown(wait=False)

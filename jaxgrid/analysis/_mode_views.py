@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._display import new_figure
 from .._errors import is_known
 
 if TYPE_CHECKING:
@@ -53,14 +54,12 @@ def mode_table(modes: "Modes", band: "Band") -> "pd.DataFrame":
 
 
 def mode_figure(modes: "Modes", mode: int | None, band: "Band") -> "Figure":
-    import matplotlib.pyplot as plt
-
     rows = _ranked(modes, band)
     if mode is None and not len(rows):
         raise ValueError(f"No mode lies from {band[0]} to {band[1]} Hz. Widen `band`.")
     mode = rows[0] if mode is None else mode
     frequency, damping = np.asarray(modes.frequency), 100 * np.asarray(modes.damping)
-    figure = plt.figure(figsize=(13, 4), layout="constrained")
+    figure = new_figure(13, 4)
     figure.suptitle(f"Mode {mode}: {frequency[mode]:.3g} Hz, damping {damping[mode]:.1f}%")
 
     ax: Any = figure.add_subplot(131, xlabel="Damping, %", ylabel="Frequency, Hz")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
+from .._display import Text
 from .._errors import require_float64
 from ._build import Options, build_system
 from ._checks import check_records, check_regulation
@@ -119,7 +120,7 @@ class Case:
 
     def summary(self) -> str:
         """Return a few lines on the records, the totals, the models and what has none."""
-        return case_summary(self)
+        return Text(case_summary(self))
 
     def __repr__(self) -> str:
         return f"Case({', '.join(f'{len(getattr(self, name))} {name}' for name in _KINDS)})"

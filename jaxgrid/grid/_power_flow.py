@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Complex, Float, Int
 
+from .._display import Text
 from .._errors import is_known
 from ..dae._blocks import BlockStructure, Element
 from ..devices._network import StaticBranch
@@ -126,7 +127,7 @@ class PowerFlow(eqx.Module):
 
     def summary(self) -> str:
         """Return a few lines on the generation, the extreme voltages and the largest units."""
-        return flow_summary(self)
+        return Text(flow_summary(self))
 
     def __repr__(self) -> str:
         size = f"PowerFlow({len(self.buses)} buses, {len(self.generators)} generators"

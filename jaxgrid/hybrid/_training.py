@@ -10,6 +10,7 @@ import scipy
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .._errors import as_key
 from .._interrupt import keeping
 from .._progress import progress
 from ._network import Network
@@ -64,7 +65,7 @@ def train(data: Responses, states: int, width: int, steps: int, key: PRNGKeyArra
             f"Samples times weights are {entries:.2g}, and the limit is {_MAX_ENTRIES:.2g}. "
             "Use fewer samples, as in `record[::2]`, or a smaller `width`."
         )
-    keys = jax.random.split(key, 3)
+    keys = jax.random.split(as_key(key), 3)
     lags = jnp.linspace(0, np.log(max(times / 5, 1)), states)
     linear = jnp.pad(jax.random.normal(keys[0], (states, inputs)), ((0, 0), (states, 0)))
     readout = 0.1 * jax.random.normal(keys[1], (outputs, states))

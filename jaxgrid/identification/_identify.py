@@ -5,26 +5,15 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from .._errors import as_key
 from .._interrupt import keeping
 from .._progress import progress
 from ._data import Records
 from ._fit import Fit
 from ._recipe import Method
-
-
-def typed(key: Any) -> PRNGKeyArray:
-    """Return a key, or an array of keys, of the kind that `jax.random.key` gives."""
-    dtype = getattr(key, "dtype", None)
-    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        return key
-    if dtype != np.uint32 or np.shape(key)[-1:] != (2,):
-        raise ValueError(f"`key` is {key!r}, but must come from `jax.random.key(seed)`.")
-    return jax.random.wrap_key_data(key)
 
 
 def identify(
@@ -49,7 +38,7 @@ def identify(
         checkpoint: A file written after each epoch. The same call resumes from it.
         options: Any field of `jaxgrid.identification.Recipe`.
     """
-    key = typed(key)
+    key = as_key(key)
     path = None if checkpoint is None else Path(checkpoint)
     if path is not None and not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")

@@ -17,12 +17,12 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._archive import opened
+from .._errors import as_key
 from .._interrupt import keeping
 from .._progress import progress
 from ._data import Records, check_count
 from ._files import read_neural_ode, write_predictor
 from ._fit import Fit
-from ._identify import typed
 from ._neural_ode import NeuralODE
 from ._training import Windows, validate
 
@@ -68,7 +68,7 @@ class _Job:
     trial_seconds: float
 
     def fit(self, options: dict[str, Any]) -> Fit:
-        seeds = typed(self.key)[None]
+        seeds = as_key(self.key)[None]
         return Fit(self.records, self.validation, seeds, self.method, self.options | options)
 
     def open(self, name: str, worker: int = 0) -> "optuna.Study":
@@ -210,7 +210,7 @@ def search(
                 f"Cannot search {name!r} over {values!r}. Give a list of choices or a positive "
                 "(low, high), for an option that does not change what the loss measures."
             )
-    seed, path = np.asarray(jax.random.key_data(typed(key))), Path(folder)
+    seed, path = np.asarray(jax.random.key_data(as_key(key))), Path(folder)
     job = _Job(
         records, validation, test, seed, path, storage, space, method, options, trial_seconds
     )

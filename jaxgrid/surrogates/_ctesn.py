@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._errors import is_known, require_float64
+from .._errors import as_key, is_known, require_float64
 from .._interrupt import converting
 from .._names import Patterns, as_patterns
 from .._solution import Solution, check_times
@@ -89,7 +89,7 @@ class CTESN(Model):
         _check_choice("readout", readout, "rbf", "least_squares")
         if method == "paper" and (sensitivities or tolerance is not None):
             raise ValueError("The paper's method takes no `sensitivities` or `tolerance`.")
-        common = Job(study, options, batch_size, folder), samples, points, readout, key
+        common = Job(study, options, batch_size, folder), samples, points, readout, as_key(key)
         with converting("a surrogate of the finished runs", _public):
             if method == "paper":
                 return _public(fit_published(*common))
@@ -115,7 +115,7 @@ class CTESN(Model):
             key: Draws the reservoir.
         """
         require_float64("Fitting a surrogate")
-        key = jax.random.key(0) if key is None else key
+        key = jax.random.key(0) if key is None else as_key(key)
         return _public(fit_runs(gather(points, runs, bounds, ts), key))
 
     @property

@@ -92,12 +92,13 @@ def test_a_saved_part_is_the_same(part, tmp_path):
         (jg.Record(inputs=0 * TS, outputs=TS, dt=1), {}, "No record moves input 0"),
         (jg.Record(inputs=TS, outputs=TS, dt=1, valid=TS != 1), {}, "gap in row 20"),
         (governor_record(0), {"states": 0}, "`states` is 0"),
+        (governor_record(0), {"key": 0}, "jax.random.key"),
         (governor_record(0), {"width": 10**6}, "the limit is"),
     ],
 )
 def test_bad_fits(records, options, message):
     with pytest.raises(ValueError, match=message):
-        jg.NeuralPart.fit(records, key=jax.random.key(0), **options)
+        jg.NeuralPart.fit(records, **{"key": jax.random.key(0)} | options)
 
 
 class Lagged(NamedTuple):

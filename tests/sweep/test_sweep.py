@@ -48,7 +48,7 @@ def test_a_nan_and_a_failed_solution_have_a_status():
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])
-def test_an_error_stops_only_its_scenario(batch_size):
+def test_an_error_stops_only_its_scenario(batch_size, caplog):
     system = jg.cases.kundur().build()
 
     def generation(p):
@@ -59,6 +59,7 @@ def test_an_error_stops_only_its_scenario(batch_size):
     assert result.status.tolist() == ["ok", "ok", "raised", "ok", "ok"]
     assert result.errors[2].startswith("The power flow did not") and np.isnan(result.values[2])
     np.testing.assert_allclose(result.values[3], generation(10.0))
+    assert "Traceback" not in caplog.text
 
 
 @pytest.mark.parametrize(
