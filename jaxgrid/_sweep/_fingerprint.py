@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 _KNOWN: WeakKeyDictionary[Any, bytes] = WeakKeyDictionary()  # Inner programs recur unchanged.
@@ -40,7 +41,7 @@ def _encoded(item: Any) -> bytes:
     if hasattr(item, "eqns"):
         return fingerprint(item)
     if hasattr(item, "__array__"):
-        is_key = jax.dtypes.issubdtype(item.dtype, jax.dtypes.prng_key)
+        is_key = jnp.issubdtype(item.dtype, jax.dtypes.prng_key)
         array = np.asarray(jax.random.key_data(item) if is_key else item)
         return f"{array.dtype}{array.shape}".encode() + array.tobytes()
     return b"" if callable(item) else re.sub("0x[0-9a-f]+", "", repr(item)).encode()
