@@ -24,6 +24,17 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).parents[1]
 OPTIMISED = {"14 buses", "activsg2000", "learned plant", "playback"}
+# These start first, so that the workers finish together.
+LONG = OPTIMISED | {"droop grids", "surrogates", "test_calibrate", "test_kundur", "test_clearing"}
+
+
+def group(item):
+    return item.get_closest_marker("xdist_group").args[0]
+
+
+def pytest_configure():
+    # The workers inherit this. OpenBLAS's idle threads spin, and can halve their speed.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -31,11 +42,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("xdist_group") is None:
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    items.sort(key=lambda item: group(item) not in LONG)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    quick = item.get_closest_marker("xdist_group").args[0] not in OPTIMISED
+    quick = group(item) not in OPTIMISED
     jax.config.update("jax_disable_most_optimizations", quick)
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)  # For processes that a test starts.
 
