@@ -65,3 +65,15 @@ def test_a_saved_surrogate_predicts_in_single_precision(surrogate, tmp_path):
     single, double = np.load(tmp_path / "single.npy"), surrogate({"rate": 1, "size": 1.2})["speed"]
     assert single.dtype == np.float32 and np.ptp(single) > 0.01
     np.testing.assert_allclose(single, double, atol=1e-6)
+
+
+def test_single_precision_holds_all_over_the_box_in_the_process_that_fitted(surrogate, tmp_path):
+    rate, size = np.random.default_rng(0).uniform([0.5, 1], [1, 2], (200, 2)).T
+    jg.save(tmp_path / "surrogate.npz", surrogate)
+    double = jax.vmap(surrogate)({"rate": rate, "size": size})["speed"]
+    with jax.enable_x64(False):
+        points = {"rate": np.float32(rate), "size": np.float32(size)}
+        single = jax.vmap(jg.load(tmp_path / "surrogate.npz"))(points)["speed"]
+    assert single.dtype == np.float32 and np.ptp(single) > 0.01
+    errors = np.abs(np.asarray(single) - np.asarray(double)).max(axis=1)
+    assert errors.max() < 1e-6 and np.median(errors) < 2e-7  # The spacing at 1 pu is 1.2e-7.

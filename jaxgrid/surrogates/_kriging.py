@@ -13,13 +13,16 @@ from jaxtyping import Array, Float
 
 from ._kernel import Kernel, Sites, Whitening
 
+_ROUNDING = float(np.finfo(np.float32).eps)
+_MOST_REFITTED = 1000  # data. Beyond it, refitting for single precision takes too much memory.
+
 
 class Expansion(eqx.Module):
     """A constant, and a coefficient for the kernel at each datum."""
 
     kernel: Kernel
-    coefficients: Float[Array, "m columns"]
-    level: Float[Array, " columns"]
+    coefficients: Float[Array | np.ndarray, "m columns"]
+    level: Float[Array | np.ndarray, " columns"]
 
 
 class Kriging(eqx.Module):
@@ -48,10 +51,13 @@ class Kriging(eqx.Module):
         )
 
 
+_bases = jax.jit(jax.vmap(Kernel.basis, (None, 0, None)))
+
+
 @jax.jit
 def _decompose(kernel: Kernel, sites: Sites, probes: Array) -> Any:
     whitening = Whitening.of(kernel, sites)
-    bases = jax.vmap(kernel.basis, (0, None))(probes, sites)
+    bases = _bases(kernel, probes, sites)
     variances = jnp.abs(jax.vmap(whitening.variance)(bases)) + kernel.noise[0]
     return whitening, bases, variances, *whitening.left_out(len(sites.points))
 
@@ -84,19 +90,20 @@ class Factored:
     def _expansion(self, data: Float[np.ndarray, "m columns"]) -> Expansion:
         return Expansion(self.kernel, *self._whitening.solve(data))
 
-    def _at_probes(self, data: Float[np.ndarray, "m columns"]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the interpolant, and about how far single precision would round it."""
-        coefficients, level = self._whitening.solve(data)
-        rounding = np.finfo(np.float32).eps * np.sqrt(self._bases**2 @ coefficients**2)
-        return self._bases @ coefficients + level, rounding
+    def _at_probes(self, expansion: Expansion) -> Float[Any, "probes columns"]:
+        return self._bases @ expansion.coefficients + expansion.level
+
+    def _errors(self, expansion: Expansion, exact: Any) -> Float[np.ndarray, " columns"]:
+        """Return about how far from `exact` the expansion is at the probes, once rounded."""
+        rounding = _ROUNDING * np.sqrt(self._bases**2 @ expansion.coefficients**2)
+        return np.hypot(self._at_probes(expansion) - exact, rounding).mean(axis=0)
 
     def in_single_precision(self, columns: Float[np.ndarray, "m columns"]) -> "Factored":
         """Return the variant whose interpolant, once rounded, is nearest to this one's."""
-        exact, _ = self._at_probes(columns)
+        exact = self._at_probes(self._expansion(columns))
 
         def error(variant: Factored) -> float:
-            values, rounding = variant._at_probes(columns)
-            return float(np.mean(np.hypot(values - exact, rounding)))
+            return float(variant._errors(variant._expansion(columns), exact).mean())
 
         def variant(shrink: float, noise: float) -> Factored:
             kernel = self.kernel
@@ -105,5 +112,33 @@ class Factored:
 
         return min((variant(*x) for x in product((1, 0.5, 0.2), (1e-10, 1e-8, 1e-6))), key=error)
 
+    def _nearest(self, target: Expansion) -> Expansion:
+        """Return the expansion that least errs from another over the box, rounding included.
+
+        That is ridge regression, since each term rounds in proportion to its coefficient.
+        """
+        size, sites = self.sites.known.size, self.sites.padded()
+        sobol = scipy.stats.qmc.Sobol(sites.points.shape[1], rng=1)
+        points = sobol.random_base2((4 * sites.known.size - 1).bit_length())
+        own, other = (
+            np.asarray(_bases(kernel, points, sites))[:, :size]
+            for kernel in (self.kernel, target.kernel)
+        )
+        own = np.column_stack([own, np.ones(len(own))])
+        matrix = np.vstack([own, np.diag(_ROUNDING * np.linalg.norm(own, axis=0))])
+        values = np.pad(other @ target.coefficients + target.level, ((0, size + 1), (0, 0)))
+        solution = np.linalg.lstsq(matrix, values)[0]
+        return Expansion(self.kernel, solution[:-1], solution[-1])
+
     def through(self, data: Float[np.ndarray, "m columns"], single: "Factored") -> Kriging:
-        return Kriging(self.sites, self._whitening, self._expansion(data), single._expansion(data))
+        """Interpolate. For single precision, each column is refitted if that errs less."""
+        double, rounded = self._expansion(data), single._expansion(data)
+        if single is not self and len(data) <= _MOST_REFITTED:
+            refitted, exact = single._nearest(double), self._at_probes(double)
+            better = single._errors(refitted, exact) < single._errors(rounded, exact)
+            rounded = Expansion(
+                single.kernel,
+                np.where(better, refitted.coefficients, rounded.coefficients),
+                np.where(better, refitted.level, rounded.level),
+            )
+        return Kriging(self.sites, self._whitening, double, rounded)

@@ -77,9 +77,9 @@ def rows_of(
 ) -> tuple[Int[np.ndarray, " rows"], Directory]:
     row = {name: i for i, name in enumerate(names)}
     chosen = select(patterns, row, "output of this surrogate")
-    return np.array([row[name] for name in chosen]), Directory(
-        (n, (0, i)) for i, n in enumerate(chosen)
-    )
+    # JAX remembers the type that it first gave an array, so this one must suit both precisions.
+    rows = np.array([row[name] for name in chosen], np.int32)
+    return rows, Directory((n, (0, i)) for i, n in enumerate(chosen))
 
 
 def _inside(x: Array, low: Array, high: Array) -> Bool[Array, ""]:
