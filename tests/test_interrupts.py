@@ -37,7 +37,7 @@ class Keyboard:
         self.calls += 1
         if self.calls == self.when:
             os.kill(os.getpid(), signal.SIGINT)
-            time.sleep(0.5)
+            time.sleep(1)
         return x
 
     def traced(self, x):
@@ -53,6 +53,17 @@ def test_a_sweep_keeps_its_rows_in_memory_and_on_disk(tmp_path):
     np.testing.assert_array_equal(partial.values, np.where(scenarios < 10, scenarios, np.nan))
     whole = jg.sweep(keyboard.traced, scenarios, folder=tmp_path, workers=1)
     assert np.array_equal(whole.values, scenarios) and keyboard.calls == 11 + 1 + 40
+
+
+def test_a_sweep_keeps_a_row_that_ends_as_the_key_is_pressed():
+    def last_act(x):
+        if x == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+        return x
+
+    with pytest.raises(KeyboardInterrupt) as stop:
+        jg.sweep(lambda x: jax.pure_callback(last_act, x, x), np.arange(50.0), workers=1)
+    assert repr(stop.value.result()) == "SweepResult(46 pending, 4 ok)"
 
 
 @pytest.mark.parametrize("compiled", [True, False])

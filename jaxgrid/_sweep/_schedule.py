@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Int
 
 from .._errors import is_known
-from .._interrupt import keeping
+from .._interrupt import keeping, uninterrupted
 from .._progress import progress
 from ._batches import Batches
 from ._hosts import exchange, own_share
@@ -24,6 +24,7 @@ from ._result import OK, STATUSES, Rows, SweepResult, Table
 
 _ACCELERATOR_BATCH = 64
 _MAX_BYTES = 2**34
+_GRACE = 0.1  # s that Ctrl-C waits for the batches in hand.
 
 
 def sweep(
@@ -179,15 +180,20 @@ def _finished(
     log.addFilter(quiet)
     try:
         while True:
-            for device, piece in zip(idle, pieces, strict=False):
-                running[pool.submit(run, piece, device)] = device
-            if not running:
-                return
-            done, _ = wait(running, 0.25, FIRST_COMPLETED)
-            idle = [running.pop(future) for future in done]
-            if done:  # Workers that share a device start once it has compiled.
-                idle, waiting = idle + waiting, []
-            yield from [future.result() for future in done] or [None]
+            with uninterrupted():  # Until the caller has stored what is yielded.
+                for device, piece in zip(idle, pieces, strict=False):
+                    running[pool.submit(run, piece, device)] = device
+                if not running:
+                    return
+                done, _ = wait(running, 0.25, FIRST_COMPLETED)
+                idle = [running.pop(future) for future in done]
+                if done:  # Workers that share a device start once it has compiled.
+                    idle, waiting = idle + waiting, []
+                yield from [future.result() for future in done] or [None]
+    except KeyboardInterrupt:
+        done, _ = wait(running, _GRACE)
+        yield from (future.result() for future in done if future.exception() is None)
+        raise
     finally:
         log.removeFilter(quiet)
         pool.shutdown(wait=False)
