@@ -153,7 +153,7 @@ def _refine(
     while True:
         tried = unit_points(runs.tried, runs.bounds)
         choices = candidates(len(runs.bounds), jax.random.fold_in(key, len(history)))
-        model, points = fitted.model("rbf", fitted.factored, None), box_points(choices, runs.bounds)
+        model, points = fitted.model("rbf", None, None), box_points(choices, runs.bounds)
         ratios = np.array([largest_errors(model, points, k) / x for k, x in goals.items()])
         # Next to a run that failed, another would most likely fail too.
         ratios *= scipy.spatial.KDTree(tried).query(choices)[1] < len(runs.points)
@@ -207,7 +207,7 @@ class _Fitted:
             shares = np.percentile(errors[varies] / usual[varies, None], 10, axis=0)
         return _COMPRESSION * usual, np.clip(shares, 0.03, 1)
 
-    def model(self, readout: str, single: Factored, reservoir: Reservoir | None) -> Model:
+    def model(self, readout: str, single: Factored | None, reservoir: Reservoir | None) -> Model:
         runs, factored = self._runs, self.factored
         mix, traces = runs.store.compressed(*self._allowance())
         interpolant = factored.through(np.hstack([mix, runs.events()[1]]), single)

@@ -51,13 +51,13 @@ class Kriging(eqx.Module):
         )
 
 
-_bases = jax.jit(jax.vmap(Kernel.basis, (None, 0, None)))
+_basis_at_each = jax.jit(jax.vmap(Kernel.basis, (None, 0, None)))
 
 
 @jax.jit
 def _decompose(kernel: Kernel, sites: Sites, probes: Array) -> Any:
     whitening = Whitening.of(kernel, sites)
-    bases = _bases(kernel, probes, sites)
+    bases = _basis_at_each(kernel, probes, sites)
     variances = jnp.abs(jax.vmap(whitening.variance)(bases)) + kernel.noise[0]
     return whitening, bases, variances, *whitening.left_out(len(sites.points))
 
@@ -121,7 +121,7 @@ class Factored:
         sobol = scipy.stats.qmc.Sobol(sites.points.shape[1], rng=1)
         points = sobol.random_base2((4 * sites.known.size - 1).bit_length())
         own, other = (
-            np.asarray(_bases(kernel, points, sites))[:, :size]
+            np.asarray(_basis_at_each(kernel, points, sites))[:, :size]
             for kernel in (self.kernel, target.kernel)
         )
         own = np.column_stack([own, np.ones(len(own))])
@@ -130,10 +130,13 @@ class Factored:
         solution = np.linalg.lstsq(matrix, values)[0]
         return Expansion(self.kernel, solution[:-1], solution[-1])
 
-    def through(self, data: Float[np.ndarray, "m columns"], single: "Factored") -> Kriging:
-        """Interpolate. For single precision, each column is refitted if that errs less."""
-        double, rounded = self._expansion(data), single._expansion(data)
-        if single is not self and len(data) <= _MOST_REFITTED:
+    def through(self, data: Float[np.ndarray, "m columns"], single: "Factored | None") -> Kriging:
+        """Interpolate. With a variant for single precision, refit each column if that errs less."""
+        double = self._expansion(data)
+        if single is None:
+            return Kriging(self.sites, self._whitening, double, double)
+        rounded = single._expansion(data)
+        if len(data) <= _MOST_REFITTED:
             refitted, exact = single._nearest(double), self._at_probes(double)
             better = single._errors(refitted, exact) < single._errors(rounded, exact)
             rounded = Expansion(
