@@ -1,7 +1,5 @@
 """Stiff power-grid dynamics as a JAX function."""
 
-from importlib.metadata import version as _version
-
 from . import cases, dae, devices, identification
 from ._compile import speed_up_compiles
 from ._errors import SimulationError
@@ -9,6 +7,7 @@ from ._metrics import nadir, rocof, settling_time
 from ._solution import Solution
 from ._study import Study
 from ._sweep import SweepResult, sweep
+from ._version import __version__ as __version__
 from .analysis._calibrate import Calibration, calibrate
 from .analysis._clearing import critical_clearing_time
 from .analysis._device_check import check_device
@@ -40,8 +39,6 @@ from .hybrid._models import NeuralDevice, NeuralPart
 from .identification._identify import identify
 from .identification._record import Record
 from .surrogates._ctesn import CTESN
-
-__version__ = _version("jaxgrid")
 
 __all__ = [
     "CTESN",

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 
 from ._errors import is_known
+from ._platform import for_platform, on_cpu, platform
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -54,8 +55,11 @@ def jit(
 
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if not on_cpu():
+            with for_platform(platform()):  # A trace that was cached for a CPU must not serve.
+                return plain(*args, **kwargs)
         # Inside a `jit`, even a constant becomes a tracer.
         outermost = is_known(args, kwargs, jax.device_put(False))
-        return (tuned if outermost and jax.default_backend() == "cpu" else plain)(*args, **kwargs)
+        return (tuned if outermost else plain)(*args, **kwargs)
 
     return call

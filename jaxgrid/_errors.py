@@ -17,9 +17,14 @@ class SimulationError(RuntimeError):
     """The solver could not reach the end of a run."""
 
 
+def by_precision(double: Tree, single: Tree) -> Tree:
+    """Return the value for the precision that JAX computes in."""
+    return double if jnp.result_type(float) == jnp.float64 else single
+
+
 def require_float64(task: str) -> None:
     """Raise unless JAX computes in double precision."""
-    if jnp.result_type(float) != jnp.float64:
+    if by_precision(False, True):
         raise ValueError(
             f"{task} needs double precision, but JAX is computing in float32. Call "
             '`jax.config.update("jax_enable_x64", True)` at the start of your program.'

@@ -8,6 +8,7 @@ that run for long enough to repay it.
 import gc
 import os
 import re
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
@@ -68,14 +69,30 @@ def reference_dir():
 
 
 @pytest.fixture(scope="session")
+def code_for():
+    """Return a context for a platform's code. A GPU's runs on the default device."""
+
+    @contextmanager
+    def context(platform):
+        device = jax.devices("cpu")[0] if platform == "cpu" else None
+        with jg.dae.for_platform(platform), jax.default_device(device):
+            yield
+
+    return context
+
+
+@pytest.fixture(scope="session")
 def check_exports():
     """Return a check that a function lowers for a GPU and a TPU, and never calls the host."""
 
     def check(function, *args):
-        for platform in ("cuda", "tpu"):
-            exported = jax.export.export(jax.jit(function), platforms=[platform])(*args)
-            text = exported.mlir_module()
-            assert exported.platforms == (platform,) and "stablehlo.dot_general" in text
-            assert not re.search("callback|lapack|infeed|outfeed|complex<f64>", text)
+        with jg.dae.for_platform("gpu"):  # A TPU takes the same code.
+            for platform in ("cuda", "tpu"):
+                exported = jax.export.export(jax.jit(function), platforms=[platform])(*args)
+                text = exported.mlir_module()
+                assert exported.platforms == (platform,)
+                assert re.search("stablehlo.(dot_general|while)", text)
+                assert not re.search("callback|lapack|xla_cpu|infeed|outfeed|complex<f64>", text)
+        return text
 
     return check

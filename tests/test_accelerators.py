@@ -26,6 +26,15 @@ def test_a_simulation_and_its_gradient(check_exports):
     assert "callback" not in jax.jit(lowest).lower(system).as_text()  # So the cache keeps it.
 
 
+def test_a_simulation_for_a_tpu_holds_no_double_precision(check_exports):
+    def run(system):
+        trip, options = jg.TripGenerator("gen_2_1", at=1.0), {"rtol": 1e-4, "atol": 1e-4}
+        return jg.nadir(jg.simulate(system, np.float32(TS), [trip], throw=False, **options))
+
+    with jax.enable_x64(False):
+        assert "f64" not in check_exports(run, jg.cases.kundur().build())
+
+
 def test_the_sparse_network_solve(check_exports):
     study = jg.cases.frequency_study(144)
 

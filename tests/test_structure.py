@@ -39,6 +39,11 @@ def test_shared_modules_load_no_physics():
         assert imported(path, on_load=True) <= {"dae"}, path
 
 
+def test_a_clone_needs_no_installing(root):
+    assert not any("importlib.metadata" in path.read_text() for path in PACKAGE.rglob("*.py"))
+    assert f"version: {jg.__version__}\n" in (root / "CITATION.cff").read_text()
+
+
 def test_the_import_is_light_and_changes_no_setting():
     code = "import sys, jax, jaxgrid; print(jax.config.jax_enable_x64, *sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

@@ -15,7 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._errors import SimulationError, as_floats, check_positive, is_known, numpy_for, raise_unless
+from .._errors import (
+    SimulationError,
+    as_floats,
+    check_positive,
+    is_known,
+    numpy_for,
+    raise_unless,
+    require_float64,
+)
 from .._interrupt import converting
 from .._names import Patterns, is_pattern, select
 from .._solution import Solution
@@ -154,6 +162,7 @@ def critical_clearing_time(
     Raises:
         SimulationError: If a failure of the solver, and no loss of step, bounds the result.
     """
+    require_float64("A clearing time")
     if throw:
         start(system)
     layout = system._layout

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._compile import jit
+from .._errors import require_float64
 from ..devices._model import Device
 from ..devices._units import IdealSource
 from ..grid._case import Case
@@ -76,6 +77,7 @@ def check_device(
         device: A whole unit. Put a part into a `SynchronousGenerator` or the like first.
         points: Its active and reactive power, pu of its rating, and the infinite bus's voltage.
     """
+    require_float64("Checking a device")
     if np.ndim(points) != 2 or np.shape(points)[1] != 3:
         raise ValueError(f"`points` is {points}, but must be a list of (p, q, voltage).")
     for p, q, voltage in points:

@@ -11,7 +11,7 @@ import scipy
 from jaxtyping import Array, ArrayLike, Complex, Float
 
 from .._compile import jit
-from .._errors import is_known
+from .._errors import is_known, require_float64
 from .._names import Patterns, as_patterns
 from ..grid._equations import grid_equations
 from ..grid._events import live_position
@@ -118,6 +118,7 @@ def linearise(
     system: System, inputs: tuple[str, ...], outputs: tuple[str, ...], with_frame: bool
 ) -> StateSpace:
     """Return the model. The frame's angle drives no state, so only outputs can need it."""
+    require_float64("A linear model")
     layout, names = system._layout, np.array(system._layout.unknown_names)
     if len(names) > _MAX_UNKNOWNS:
         raise ValueError(

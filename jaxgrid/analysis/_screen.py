@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._errors import check_positive
+from .._errors import check_positive, require_float64
 from .._interrupt import converting
 from .._metrics import nadir, rocof
 from .._names import Patterns, select
@@ -167,6 +167,7 @@ def screen(
         lowest `nadir`, Hz. `rocof` is in Hz/s. `lowest_voltage`, pu, is at `lowest_bus`, and for
         a fault after it clears. `islanded` counts the buses cut off. All hold up to `end`, s.
     """
+    require_float64("A screen")
     start(system)
     check_positive(until=until, dt=dt, clear=clear, max_angle=max_angle, atol=atol)
     if not (max(clear, 0.1, dt) < until <= _MAX_SAMPLES * dt):

@@ -1,7 +1,17 @@
 """Kvaerno methods for `M y' = f(t, y)` inside diffrax, with their derivatives."""
 
+from .._platform import for_platform
 from ._integrate import Report, integrate
 from ._problem import DAE
 from ._solver import DAETerm, Kvaerno3, Kvaerno4, Kvaerno5
 
-__all__ = ["DAE", "DAETerm", "Kvaerno3", "Kvaerno4", "Kvaerno5", "Report", "integrate"]
+__all__ = [
+    "DAE",
+    "DAETerm",
+    "Kvaerno3",
+    "Kvaerno4",
+    "Kvaerno5",
+    "Report",
+    "for_platform",
+    "integrate",
+]

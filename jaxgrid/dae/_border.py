@@ -6,7 +6,7 @@ with the matrix, and it maps and transposes like any other.
 """
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from ._indexing import add_at, take
 from ._inverse import invert
 from ._ordering import eliminate, in_chunks
 from ._problem import AbstractFactors, DenseFactors, Vector
@@ -24,7 +25,6 @@ Blocks = Float[Array, "blocks 2 2"]
 # Reactances that cancel at a bus leave it no pivot. It gets this one, and the caller iterates.
 _LEAST_PIVOT = 1e-7
 _MAX_TAIL = 6000  # nodes, whose inverse takes 1.2 GB.
-_UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class DenseBorder:
@@ -39,10 +39,6 @@ class DenseBorder:
 
     def factor(self, entries: Float[Array, " entries"]) -> AbstractFactors:
         return DenseFactors(invert(entries.reshape(self._size, self._size)))
-
-
-def _get(x: Array, index: Any) -> Array:
-    return x.at[index].get(**_UNCHECKED)
 
 
 def _product(a: Blocks, b: Blocks) -> Blocks:
@@ -107,7 +103,7 @@ class SparseBorder:
 
     def _slot(self, rows: Indices, columns: Indices) -> Indices:
         keys = rows.astype(int) * (self.n_nodes + 1) + columns
-        return np.searchsorted(self._keys, keys).astype(np.int32)
+        return np.searchsorted(self._keys, keys).astype(np.uint32)
 
     def zeros(self) -> Float[Array, " entries"]:
         entries = jnp.zeros(4 * len(self._keys))
@@ -120,16 +116,16 @@ class SparseBorder:
 
     def factor(self, entries: Float[Array, " entries"]) -> "SparseFactors":
         def update(blocks: Blocks, slots: Any) -> tuple[Blocks, None]:
-            below, pivot, above = (_get(blocks, slot) for slot in slots[1:])
+            below, pivot, above = (take(blocks, slot) for slot in slots[1:])
             change = _product(_product(below, _inverse(pivot)), above)
-            return blocks.at[slots[0]].add(-change, **_UNCHECKED), None
+            return add_at(blocks, slots[0], -change), None
 
         blocks, _ = lax.scan(update, entries.reshape(-1, 2, 2), self.updates)
-        inverses = _inverse(_get(blocks, np.append(self.pivots, len(self._keys) - 1)))
-        own = _get(inverses, np.minimum(self.earlier, self.n_pivots).ravel())
-        lower = _product(_get(blocks, self.below.ravel()), own).reshape(*self.below.shape, 2, 2)
-        upper = _product(own, _get(blocks, self.above.ravel())).reshape(lower.shape)
-        tail = _get(blocks, self.corner).transpose(0, 2, 1, 3).reshape(2 * len(self.corner), -1)
+        inverses = _inverse(take(blocks, np.append(self.pivots, len(self._keys) - 1)))
+        own = take(inverses, np.minimum(self.earlier, self.n_pivots).ravel())
+        lower = _product(take(blocks, self.below.ravel()), own).reshape(*self.below.shape, 2, 2)
+        upper = _product(own, take(blocks, self.above.ravel())).reshape(lower.shape)
+        tail = take(blocks, self.corner).transpose(0, 2, 1, 3).reshape(2 * len(self.corner), -1)
         return SparseFactors(lower, inverses[:-1], upper, invert(tail), self)
 
 
@@ -142,22 +138,26 @@ class SparseFactors(AbstractFactors):
     tail: Float[Array, "tail tail"]
     border: SparseBorder = eqx.field(static=True)
 
-    def solve(self, rhs: Vector) -> Vector:
+    def solve(self, rhs: Vector, transposed: bool = False) -> Vector:
         border = self.border
+        if transposed:
+            flipped = self.upper.mT, self.inverses.mT, self.lower.mT, self.tail.T
+            return SparseFactors(*flipped, border).solve(rhs)
 
         def substitute(x: Array, chunk: Any) -> tuple[Array, None]:
             blocks, source, target = chunk
-            return x.at[target].add(-_applied(blocks, _get(x, source)), **_UNCHECKED), None
+            return add_at(x, target, -_applied(blocks, take(x, source))), None
 
         members = np.vstack([border.members, [border.size, border.size]])
-        x = _get(jnp.append(rhs, 0), members)
+        x = take(jnp.append(rhs, 0), members)
         x, _ = lax.scan(substitute, x, (self.lower, border.earlier, border.later))
         head, tail, spare = jnp.split(x, [border.n_pivots, border.n_nodes])
         x = jnp.vstack(
-            [_applied(self.inverses, head), (self.tail @ tail.ravel()).reshape(-1, 2), spare]
+            [
+                _applied(self.inverses, head),
+                DenseFactors(self.tail).solve(tail.ravel()).reshape(-1, 2),
+                spare,
+            ]
         )
         x, _ = lax.scan(substitute, x, (self.upper, border.later, border.earlier), reverse=True)
-        return _get(x.ravel(), border.position)
-
-    def transpose(self) -> Self:
-        return type(self)(self.upper.mT, self.inverses.mT, self.lower.mT, self.tail.T, self.border)
+        return take(x.ravel(), border.position)

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from ._clock import Time
 from ._newton import rms
 from ._problem import Count, Flag, Scalar, Vector, count_before
+from ._renewal import select
 
 _TARGET = 0.35  # The error that a new step length aims at, as a share of the tolerance.
 _WORTH_GROWING = 1.4  # A longer step costs a factorisation, so smaller gains are passed over.
@@ -17,18 +20,33 @@ _RUNGS = 8  # Step lengths for each doubling.
 
 
 class Control(NamedTuple):
-    """The last accepted error, whether the last step was accepted, and its worst unknown."""
+    """The step to try, and how those before it went.
 
+    Attributes:
+        piece: The breaks that have passed.
+        error: That of the last accepted step.
+        accepted: Whether the last step was accepted.
+        worst: The unknown with the largest error in it.
+    """
+
+    start: Time
+    end: Time
+    piece: Count
     error: Scalar
     accepted: Flag
     worst: Count
+    steps: Count
+    rejected: Count
 
 
 class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
     """PI control with a dead band, inside which the step and so its factors stay as they are.
 
+    A negative error stands for a step whose stages are not solved yet, which is tried again.
+
     Attributes:
         breaks: Times that no step may cross.
+        last: The end of the solve.
         first_step: The step tried at the start and after each break.
         min_step: The solve fails rather than go below this.
         stop: The solve ends after the first step at whose end this is true.
@@ -37,6 +55,8 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
     rtol: Scalar
     atol: Scalar
     breaks: Float[Array, " breaks"]
+    last: Scalar
+    max_steps: int = eqx.field(static=True)
     first_step: Scalar
     min_step: Scalar
     max_step: Scalar
@@ -49,29 +69,22 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
     def wrap(self, direction: Any) -> "StepControl":
         return self
 
-    def _end(self, t: Scalar, h: Scalar, stop: Scalar) -> Scalar:
-        return jnp.minimum(t + jnp.minimum(h, self.max_step), stop)
+    def _end(self, start: Time, h: Scalar, piece: Count) -> Time:
+        """Return the end of a step: `h` later, or on the next break if that is all but reached."""
+        wall = Time.at(jnp.minimum(jnp.append(self.breaks, jnp.inf)[piece], self.last))
+        h = jnp.minimum(h, self.max_step)
+        slack = jnp.minimum(100 * jnp.finfo(h.dtype).eps * jnp.abs(wall.t), 0.01 * h)
+        return select(wall.since(start) <= h + slack, wall, start.plus(h))
 
-    def _next_break(self, t: Scalar, passed: bool) -> Scalar:
-        """Return the first break from `t` on, or after `t` if any there has `passed`."""
-        if not len(self.breaks):
-            return jnp.array(jnp.inf)
-        i = count_before(self.breaks, t, inclusive=passed)
-        return self.breaks.at[i].get(mode="fill", fill_value=jnp.inf)
+    def first(self, t0: Scalar) -> Control:
+        """Return the first step. It has no length if a break is at the very start."""
+        start, piece, zero = Time.at(t0), count_before(self.breaks, t0), jnp.zeros((), int)
+        end, error = self._end(start, self.first_step, piece), jnp.full((), _TARGET, float)
+        return Control(start, end, piece, error, jnp.array(True), zero, zero, zero)
 
-    def init(
-        self,
-        terms: Any,
-        t0: Any,
-        t1: Any,
-        y0: Any,
-        dt0: Any,
-        args: Any,
-        func: Any,
-        error_order: Any,
-    ) -> tuple[Scalar, Control]:
-        state = Control(jnp.full((), _TARGET, float), jnp.array(True), jnp.zeros((), int))
-        return self._end(t0, self.first_step, self._next_break(t0, False)), state
+    def init(self, terms: Any, t0: Any, *unused: Any) -> tuple[Scalar, Control]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        state = self.first(t0)
+        return state.end.t, state
 
     def adapt_step_size(
         self,
@@ -84,29 +97,44 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         error_order: Any,
         controller_state: Control,
     ) -> tuple[Flag, Scalar, Scalar, bool, Control, diffrax.RESULTS]:
-        scaled = jnp.abs(y_error) / (self.atol + self.rtol * jnp.abs(y0))
+        old, solved = controller_state, y_error[0] >= 0
+        scaled = y_error / (self.atol + self.rtol * jnp.abs(y0))
         error = jnp.clip(rms(scaled), 1e-12, 1e12)
-        accept = error < 1
+        accept = solved & (error < 1)
         plain = (_TARGET / error) ** (1 / error_order)
         # A dip in the error of one step is not trusted in full.
-        cautious = plain * jnp.minimum(error / controller_state.error, 1) ** (0.3 / error_order)
-        grow = (cautious > _WORTH_GROWING) & controller_state.accepted
+        cautious = plain * jnp.minimum(error / old.error, 1) ** (0.3 / error_order)
+        grow = (cautious > _WORTH_GROWING) & old.accepted
         factor = jnp.where(grow, cautious, jnp.where(error > _MUST_SHRINK, plain, 1))
         # Lengths come from a fixed ladder, so that rounding (which differs under `vmap`) or a tiny
         # change of a parameter leaves the sequence of steps exactly as it is.
-        rung = jnp.round(_RUNGS * jnp.log2((t1 - t0) * jnp.clip(factor, 0.1, 10)))
-        h = jnp.exp2(rung / _RUNGS)
-        on_break = accept & (self._next_break(t1, False) == t1)
-        t = jnp.where(accept, t1, t0)
-        h = jnp.where(on_break, self.first_step, h)
-        stuck = ~accept & ((h < self.min_step) | (t + h <= t))
-        state = Control(
-            jnp.where(accept, error, controller_state.error), accept, jnp.argmax(scaled)
+        rung = jnp.round(_RUNGS * jnp.log2(old.end.since(old.start) * jnp.clip(factor, 0.1, 10)))
+        start = select(accept, old.end, old.start)
+        piece = jnp.where(accept, count_before(self.breaks, start.t, inclusive=True), old.piece)
+        h = jnp.where(piece > old.piece, self.first_step, jnp.exp2(rung / _RUNGS))
+        end = self._end(start, h, piece)
+        new = Control(
+            start,
+            end,
+            piece,
+            jnp.where(accept, error, old.error),
+            accept,
+            jnp.argmax(scaled),
+            old.steps + accept,
+            old.rejected + ~accept,
         )
-        result = diffrax.RESULTS.where(
-            stuck, diffrax.RESULTS.dt_min_reached, diffrax.RESULTS.successful
-        )
+        codes: Any = diffrax.RESULTS
+        ends = [
+            (
+                (new.steps + new.rejected >= self.max_steps) & (start.t < self.last),
+                codes.max_steps_reached,
+            ),
+            (~accept & ((h < self.min_step) | ~(end.since(start) > 0)), codes.dt_min_reached),
+        ]
         if self.stop is not None:
-            stopped = accept & self.stop(t1, y1_candidate)
-            result = diffrax.RESULTS.where(stopped, diffrax.RESULTS.event_occurred, result)
-        return accept, t, self._end(t, h, self._next_break(t, True)), False, state, result
+            ends.append((accept & self.stop(old.end.t, y1_candidate), codes.event_occurred))
+        result = codes.successful
+        for reached, code in ends:
+            result = codes.where(solved & reached, code, result)
+        new = select(solved, new, old)
+        return accept, new.start.t, new.end.t, False, new, result

@@ -14,8 +14,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from ._blocks import take
+from ._clock import Time
 from ._control import StepControl
+from ._indexing import take
+from ._kernel import in_turn
+from ._loop import Plan, solve
 from ._problem import AbstractDAE, Count, Flag, Scalar, Vector
 from ._sensitivity import Inputs, Replay
 from ._solver import AbstractKvaerno, DAETerm, Kvaerno5
@@ -47,30 +50,6 @@ class Report(NamedTuple):
     rejected: Count
     factorisations: Count
     iterations: Count
-
-
-class _Plan(NamedTuple):
-    """The choices that shape the compiled program."""
-
-    solver: AbstractKvaerno
-    max_steps: int
-    saved: tuple[int, ...]
-
-    def stride(self) -> int:
-        """Return the steps between checkpoints that makes the reverse sweep's memory least."""
-        return max(1, round(math.sqrt(self.max_steps / (self.solver.tableau.stages + 1))))
-
-
-class _Unchecked(diffrax.AbstractAdjoint):
-    """diffrax's plain loop, given the sample times from before diffrax checked their order.
-
-    That check is a host callback, which no exported or persistently cached program may hold.
-    """
-
-    saveat: diffrax.SaveAt
-
-    def loop(self, **arguments: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return diffrax.ForwardMode().loop(**{**arguments, "saveat": self.saveat})
 
 
 def integrate(
@@ -108,62 +87,36 @@ def integrate(
         stop: A pytree, such as a `jax.tree_util.Partial`, that is called with `t` and `y` after
             each step. Once it is true the solve ends, and is not `ok`.
     """
-    plan = _Plan(solver or Kvaerno5(), max_steps, tuple(range(len(y0))) if saved is None else saved)
+    plan = Plan(solver or Kvaerno5(), max_steps, tuple(range(len(y0))) if saved is None else saved)
     settings = tuple(jnp.asarray(x, float) for x in (rtol, atol, first_step, min_step, max_step))
     inputs = Inputs(dae, jnp.asarray(y0, float), jnp.asarray(ts, float))
     return _integrate(plan, jax.tree.map(jnp.asarray, inputs), lax.stop_gradient((*settings, stop)))
 
 
-def _solve(
-    plan: _Plan, inputs: Inputs, settings: tuple[Any, ...], checkpoints: bool
-) -> tuple[Array, Report, Any]:
+def _solve(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Array, Report, Any]:
     dae, y0, ts = inputs
     rtol, atol, *limits = settings
     control: Any = StepControl  # Type checkers take its abstract `norm` for a field.
-    saved = np.asarray(plan.saved, int)
-    subs = {
-        "samples": diffrax.SubSaveAt(ts=ts, fn=lambda t, y, args: take(y, saved)),
-        "steps": diffrax.SubSaveAt(t0=True, steps=1, fn=lambda t, y, args: None),
-        "last": diffrax.SubSaveAt(t1=True),
-    }
-    if checkpoints:
-        subs["checkpoints"] = diffrax.SubSaveAt(t0=True, steps=plan.stride())
-    saveat = diffrax.SaveAt(subs=subs, solver_state=True, controller_state=True)
-    solution: Any = diffrax.diffeqsolve(
-        DAETerm(dae, rtol, atol),
-        plan.solver,
-        ts[0],
-        ts[-1],
-        None,
-        y0,
-        saveat=saveat,
-        stepsize_controller=control(rtol, atol, dae.breaks, *limits),
-        adjoint=_Unchecked(saveat),
-        max_steps=plan.max_steps,
-        throw=False,
-    )
-    t, steps = solution.ts["last"][0], solution.stats["num_accepted_steps"]
-    reached = jnp.isfinite(solution.ts["samples"])[:, None]
-    kept = solution.solver_state.cache.kept
+    control = control(rtol, atol, dae.breaks, ts[-1], plan.max_steps, *limits)
+    record, kept, last, result = solve(plan, DAETerm(dae, rtol, atol), control, y0, ts)
     report = Report(
-        ok=solution.result == diffrax.RESULTS.successful,
-        exhausted=solution.result == diffrax.RESULTS.max_steps_reached,
-        stopped=solution.result == diffrax.RESULTS.event_occurred,
-        t=t,
-        worst=solution.controller_state.worst,
-        step_times=jnp.where(jnp.arange(plan.max_steps + 1) < steps, solution.ts["steps"], t),
-        steps=steps,
-        rejected=solution.stats["num_rejected_steps"],
+        ok=result == diffrax.RESULTS.successful,
+        exhausted=result == diffrax.RESULTS.max_steps_reached,
+        stopped=result == diffrax.RESULTS.event_occurred,
+        t=last.start.t,
+        worst=last.worst,
+        step_times=record.times,
+        steps=last.steps,
+        rejected=last.rejected,
         factorisations=kept.factorisations,
         iterations=kept.iterations,
     )
-    samples = jnp.where(reached, solution.ys["samples"], take(solution.ys["last"][0], saved))
-    return samples, report, solution.ys.get("checkpoints")
+    return record.samples, report, record.checkpoints
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _integrate(plan: _Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Array, Report]:
-    return _solve(plan, inputs, settings, checkpoints=False)[:2]
+def _integrate(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Array, Report]:
+    return in_turn(partial(_solve, plan), inputs, settings)[:2]
 
 
 def zero_tangent(x: Array) -> Any:
@@ -172,21 +125,24 @@ def zero_tangent(x: Array) -> Any:
 
 
 @_integrate.defjvp
-def _integrate_jvp(plan: _Plan, primals: Any, tangents: Any) -> Any:
+def _integrate_jvp(plan: Plan, primals: Any, tangents: Any) -> Any:
     inputs, settings = eqxi.nondifferentiable(
         primals, msg="jaxgrid gives first derivatives of a simulation only."
     )
-    samples, report, checkpoints = _solve(plan, inputs, settings, checkpoints=True)
+    # This many steps between checkpoints make the reverse sweep's memory least.
+    stride = max(1, round(math.sqrt(plan.max_steps / (plan.solver.tableau.stages + 1))))
+    recorded = partial(_solve, plan._replace(stride=stride))
+    samples, report, (extras, checkpoints) = in_turn(recorded, inputs, settings)
     steps = jnp.where(report.ok, report.steps, 0)
     replay = Replay(
         inputs,
         settings[0],
         settings[1],
-        report.step_times,
+        Time(report.step_times, extras),
         steps,
         checkpoints,
         plan.solver,
-        plan.stride(),
+        stride,
         plan.saved,
     )
     d_inputs = eqx.filter(tangents[0], jax.tree.map(eqx.is_inexact_array, inputs))

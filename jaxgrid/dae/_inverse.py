@@ -1,6 +1,5 @@
 """The inverses of small dense matrices."""
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax.numpy as jnp
@@ -8,72 +7,68 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
+from .._platform import on_cpu
+from ._kernel import in_kernel
+
 Matrices: TypeAlias = Float[Array, "*batch n n"]
 
-# From this size OpenBLAS starts threads, which then spin and take the cores from the rest of a run.
-_THREADED, _WORTH_THREADS = 32, 256
-_FEW = 2**13  # entries, below which a short compile counts for more than a short run.
+# Up to this size a CPU does without LAPACK, whose threads would spin and take the other cores.
+_WORTH_THREADS = 256
 _SHARED = 200_000  # operations, from which jaxlib shares a batch out among its threads.
 
 
 def invert(matrices: Matrices) -> Matrices:
     """Return the inverses, with partial pivoting. That of a singular matrix is not finite."""
     n = matrices.shape[-1]
-    on_cpu: Any = _FOR_FEW if matrices.size < _FEW else _FOR_MANY
-    if n <= 2 or _THREADED <= n <= _WORTH_THREADS:
-        on_cpu = _gauss_jordan
-    return lax.platform_dependent(matrices, cpu=on_cpu, default=jnp.linalg.inv)
+    if n == 1:
+        return 1 / matrices
+    if n == 2:
+        a, b, c, d = jnp.unstack(matrices.reshape(-1, 4), axis=1)
+        adjugate = jnp.stack([d, -b, -c, a], axis=1)
+        return (adjugate / (a * d - b * c)[:, None]).reshape(matrices.shape)
+    if on_cpu() and n <= _WORTH_THREADS:
+        return in_kernel(_each_in_turn, matrices)
+    return lax.platform_dependent(matrices, cpu=_in_pieces, default=jnp.linalg.inv)
 
 
-def _beside_identity(a: Matrices) -> Matrices:
-    """Factoring `[A I]` leaves `[U  L^-1 P]`, which spares compiling the loop that builds `P`."""
-    identity = jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=a.dtype), a.shape)
-    upper, rest = jnp.split(lax.linalg.lu(jnp.concatenate([a, identity], -1))[0], 2, -1)
-    return lax.linalg.triangular_solve(upper, rest, left_side=True)
-
-
-def _in_pieces(inverse: Callable[[Matrices], Matrices], cost: int) -> Any:
-    """Keep each call of LAPACK, at `cost` times n^3 for a matrix, too small to be shared out.
+@custom_vmap
+def _in_pieces(matrices: Matrices) -> Matrices:
+    """Keep each call of LAPACK too small to be shared out.
 
     A thread of XLA's that shares a batch out waits for the others. If all do so at once, in one
     run or in the runs of a sweep, the process hangs for good.
     """
-
-    @custom_vmap
-    def call(matrices: Matrices) -> Matrices:
-        n = matrices.shape[-1]
-        flat = matrices.reshape(-1, n, n)
-        count = -(-len(flat) // max(1, (_SHARED - 1) // (cost * n**3)))
-        if count <= 1:
-            return inverse(matrices)
-        padded = jnp.pad(flat, ((0, -len(flat) % count), (0, 0), (0, 0)))
-        inverses = lax.map(inverse, padded.reshape(count, -1, n, n))
-        return inverses.reshape(-1, n, n)[: len(flat)].reshape(matrices.shape)
-
-    call.def_vmap(lambda _, __, matrices: (call(matrices), True))
-    return call
-
-
-_FOR_FEW, _FOR_MANY = _in_pieces(_beside_identity, 2), _in_pieces(jnp.linalg.inv, 1)
-
-
-def _gauss_jordan(matrices: Matrices) -> Matrices:
-    """Eliminate in place, and put the rows and the columns in order at the end."""
     n = matrices.shape[-1]
-    a, index = matrices.reshape(-1, n, n), jnp.arange(n)
+    flat = matrices.reshape(-1, n, n)
+    count = -(-len(flat) // max(1, (_SHARED - 1) // n**3))
+    if count <= 1:
+        return jnp.linalg.inv(matrices)
+    padded = jnp.pad(flat, ((0, -len(flat) % count), (0, 0), (0, 0)))
+    inverses = lax.map(jnp.linalg.inv, padded.reshape(count, -1, n, n))
+    return inverses.reshape(-1, n, n)[: len(flat)].reshape(matrices.shape)
 
-    def eliminate(j: Array, state: Any) -> Any:
-        a, column_of, row_of = state
-        column = a[:, :, j]
-        pivot = jnp.argmax(jnp.where(column_of < 0, jnp.abs(column), -1), axis=1)
-        chosen = index == pivot[:, None]
-        row = jnp.take_along_axis(a, pivot[:, None, None], 1, mode="promise_in_bounds")[:, 0]
-        row = jnp.where(index == j, 1, row) / row[:, j, None]
+
+_in_pieces.def_vmap(lambda _, __, matrices: (_in_pieces(matrices), True))
+
+
+def _each_in_turn(matrices: Matrices) -> Matrices:
+    flat = matrices.reshape(-1, *matrices.shape[-2:])
+    return lax.map(_gauss_jordan, flat).reshape(matrices.shape)
+
+
+def _gauss_jordan(a: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """Eliminate in place, and put the rows and the columns in order at the end."""
+    index = jnp.arange(len(a), dtype=jnp.uint32)
+
+    def eliminate(state: Any, j: Array) -> Any:
+        a, column_of = state
+        column = a[:, j]
+        pivot = lax.argmax(jnp.where(column_of == len(a), jnp.abs(column), -1), 0, jnp.uint32)
+        chosen = index == pivot
+        row = jnp.where(index == j, 1, a[pivot]) / column[pivot]
         row, column = lax.optimization_barrier((row, jnp.where(chosen, -1, column)))
-        a = jnp.where(chosen[:, :, None] | (index == j), 0, a) - column[:, :, None] * row[:, None]
-        return a, jnp.where(chosen, j, column_of), row_of.at[:, j].set(pivot)
+        a = jnp.where(chosen[:, None] | (index == j), 0, a) - column[:, None] * row
+        return (a, jnp.where(chosen, j, column_of)), pivot
 
-    unused = jnp.full(a.shape[:2], -1)
-    a, column_of, row_of = lax.fori_loop(0, n, eliminate, (a, unused, unused))
-    ordered = a[jnp.arange(len(a))[:, None, None], row_of[:, :, None], column_of[:, None, :]]
-    return ordered.reshape(matrices.shape)
+    (a, column_of), row_of = lax.scan(eliminate, (a, jnp.full_like(index, len(a))), index)
+    return a.at[row_of].get(mode="clip").at[:, column_of].get(mode="clip")

@@ -5,162 +5,190 @@ own rule would copy the factors on each pass, and a member's iterates stay those
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import NamedTuple
 
 import equinox.internal as eqxi
-import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import custom_vmap
-from jaxtyping import Array
 
-from ._problem import AbstractFactors, Count, Flag, Regime, Scalar, Vector
-
-Tree = TypeVar("Tree")
+from ._kernel import in_kernel
+from ._problem import AbstractFactors, Change, Count, Flag, Regime, Scalar, Vector
+from ._renewal import renew, select
 
 _SLOW = 0.2  # The factors are renewed when an iteration contracts by less than this.
-
-
-def select(flag: Flag, new: Tree, old: Tree) -> Tree:
-    """Return one of two pytrees."""
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), new, old)
+_NOISE = 64  # Corrections of up to this many times the rounding may not shrink any further.
 
 
 def rms(x: Vector) -> Scalar:
-    return jnp.sqrt(x @ x / len(x))  # XLA's kernel for a mean of a long vector is far slower.
+    return jnp.sqrt(jnp.mean(x * x))
 
 
 class Kept(NamedTuple):
-    """Factors, their regime, how fast the iteration last contracted with them, and work counts."""
+    """The factors' regime, how fast the iteration last contracted with them, and work counts."""
 
-    factors: AbstractFactors
     regime: Regime
     rate: Scalar
     factorisations: Count
     iterations: Count
 
-    @staticmethod
-    def blank(example: Callable[[], tuple[AbstractFactors, Regime]]) -> "Kept":
-        """Return a placeholder with the shapes that `example` gives."""
-        factors, regime = jax.tree.map(jnp.zeros_like, jax.eval_shape(example))
-        return Kept(factors, regime, jnp.ones(()), jnp.zeros((), int), jnp.zeros((), int))
+
+class Problem(NamedTuple):
+    """The equation `residual(x) = 0`.
+
+    Attributes:
+        residual: It also gives a vector to pass out, and the regime. Factors of another regime are
+            renewed: if they are too stiff, the corrections are small and look converged.
+        factor: Factors its Jacobian at a point. It is a pytree, and closes over no array.
+        size: The size of a correction at a point, in units of the error allowed.
+        rounding: The size of a correction that changes each unknown in its last bit.
+        renewals: How often slow convergence may renew the factors before the solve gives up.
+        retreat: Gives a point from which to start again, if the guess is in another regime. An
+            unknown that rests on a limit is often predicted on its wrong side.
+        transposed: Whether the Jacobian is the transpose of what is factored.
+    """
+
+    residual: Callable[[Vector], tuple[Vector, Vector, Regime]]
+    factor: Callable[[Vector, Change], AbstractFactors]
+    size: Callable[[Vector, Vector], Scalar]
+    rounding: Scalar
+    renewals: Count | int
+    retreat: Callable[[], Vector] | None = None
+    transposed: bool = False
 
 
-class Root(NamedTuple):
-    """The last iterate, and the residual and its by-product at the one before it."""
+class Search(NamedTuple):
+    """How far an iteration has come.
+
+    Attributes:
+        waiting: Whether it needs new factors before it can go on.
+        stale: Whether the factors are out of date, whatever the regime.
+        previous: The size of the last correction with these factors, or zero.
+        used: The renewals that slow convergence has caused.
+        made: The corrections so far.
+    """
 
     value: Vector
+    running: Flag
+    waiting: Flag
+    stale: Flag
+    may_retreat: Flag
     converged: Flag
+    previous: Scalar
+    used: Count
+    made: Count
+
+    @staticmethod
+    def start(guess: Vector, wanted: Flag, stale: Flag, may_retreat: Flag | bool) -> "Search":
+        flags = (jnp.asarray(x) for x in (wanted, False, stale, may_retreat, True))
+        return Search(guess, *flags, jnp.zeros(()), *jnp.zeros(2, int))  # pyright: ignore[reportCallIssue]
+
+    def going(self) -> Flag:
+        return self.running & ~self.waiting
+
+
+class Iterate(NamedTuple):
+    """A search, and what it found at its last point but one.
+
+    Attributes:
+        regime: That for which a waiting search needs factors.
+    """
+
+    search: Search
+    kept: Kept
     residual: Vector
     aux: Vector
-    kept: Kept
+    regime: Regime
+
+    @staticmethod
+    def start(search: Search, kept: Kept, aux: Vector) -> "Iterate":
+        return Iterate(search, kept, jnp.zeros_like(aux), aux, kept.regime)
 
 
-def _refactor_all(stale: Flag, factors: AbstractFactors, factor: Any, x: Vector) -> AbstractFactors:
-    def body(state: tuple[Flag, AbstractFactors]) -> tuple[Flag, AbstractFactors]:
-        return jnp.array(False), select(stale, factor(x), state[1])
+def _check(problem: Problem, state: Iterate, regime: Regime) -> tuple[Iterate, Flag]:
+    """Retreat or wait if the factors do not suit `regime`. Return also whether they do."""
+    search, going = state.search, state.search.going()
+    moved, back = jnp.any(regime != state.kept.regime), False
+    if problem.retreat is not None and regime.size:
+        back = going & moved & search.may_retreat
+        search = search._replace(value=jnp.where(back, problem.retreat(), search.value))
+    waits = going & (search.stale | (moved ^ back))
+    search = search._replace(
+        waiting=search.waiting | waits, may_retreat=search.may_retreat & ~going
+    )
+    regime = jnp.where(going, jnp.where(back, state.kept.regime, regime), state.regime)
+    return state._replace(search=search, regime=regime), going & ~waits & ~moved
 
-    # A loop that runs at most once: unlike `lax.cond`, it does not copy what it passes on.
-    return lax.while_loop(lambda state: state[0], body, (eqxi.unvmap_any(stale), factors))[1]
+
+def look_ahead(problem: Problem, state: Iterate) -> Iterate:
+    """Find out whether the next iteration would have to wait, without making it."""
+    return _check(problem, state, problem.residual(state.search.value)[2])[0]
 
 
-_refactor = custom_vmap(_refactor_all)
+def iterate(problem: Problem, factors: AbstractFactors, state: Iterate) -> Iterate:
+    """Make one correction, unless the factors do not serve."""
+    r, aux, regime = problem.residual(state.search.value)
+    correction = factors.solve(r, problem.transposed)
+    x = state.search.value - correction
+    norm = problem.size(correction, x)
+    state, going = _check(problem, state, regime)
+    search, kept = state.search, state.kept
+    measured = search.previous > 0
+    # An unmeasured rate is trusted a little less each time, until it is measured again.
+    assumed = jnp.minimum(2 * kept.rate + 1e-6, 1)
+    rate = jnp.where(measured, norm / search.previous, assumed)
+    noise = measured & (norm < _NOISE * problem.rounding)
+    rate = jnp.where(noise, jnp.minimum(rate, jnp.minimum(assumed, _SLOW)), rate)
+    converged = (norm * rate < 1 - rate) | (norm < 1e-2) | noise
+    slow = going & measured & (rate > _SLOW)
+    lost = ~jnp.isfinite(norm) | (search.made >= 8 * (problem.renewals + 1))
+    lost |= slow & (search.used >= problem.renewals) & (rate > 0.9)
+    again = slow & (search.used < problem.renewals)
+    accept = going & jnp.isfinite(norm) & (converged | ~measured | (rate < 1))
+    search = search._replace(
+        value=jnp.where(accept, x, search.value),
+        running=search.running & ~(going & (converged | lost)),
+        stale=search.stale | again,
+        converged=jnp.where(going, converged, search.converged),
+        previous=jnp.where(going, norm, search.previous),
+        used=search.used + again,
+        made=search.made + going,
+    )
+    rate = jnp.where(going, jnp.minimum(rate, 1), kept.rate)
+    kept = kept._replace(rate=rate, iterations=kept.iterations + going)
+    residual, aux = jnp.where(going, r, state.residual), jnp.where(going, aux, state.aux)
+    return Iterate(search, kept, residual, aux, state.regime)
 
 
-@_refactor.def_vmap
-def _refactor_batch(size: int, batched: list[Any], *args: Any) -> tuple[AbstractFactors, Any]:
-    """In a batch nearly every step has some stale member, so a CPU factors only those, in turn."""
+def until_waiting(problem: Problem, factors: AbstractFactors, state: Iterate) -> Iterate:
+    """Iterate until every search has converged, given up, or needs new factors."""
+    return lax.while_loop(
+        lambda state: eqxi.unvmap_any(state.search.going()),
+        partial(iterate, problem, factors),
+        state,
+    )
 
-    def expand(is_batched: bool, x: Array) -> Array:
-        return x if is_batched else jnp.broadcast_to(x, (size, *x.shape))
 
-    stale, factors = jax.tree.map(expand, tuple(batched[:2]), args[:2])
-    if jax.default_backend() == "cpu":
-        members = jnp.argsort(~stale)
-
-        def body(j: Count, factors: AbstractFactors) -> AbstractFactors:
-            i = members[j]
-            factor, x = jax.tree.map(lambda b, x: x[i] if b else x, tuple(batched[2:]), args[2:])
-            # An outer `vmap` can run this loop past the stale members of this batch.
-            return jax.tree.map(
-                lambda a, b: a.at[i].set(jnp.where(stale[i], b, a[i])), factors, factor(x)
-            )
-
-        factors = lax.fori_loop(0, eqxi.unvmap_max(stale.sum()), body, factors)
-    else:
-        axes = jax.tree.map(lambda b: 0 if b else None, batched[2:])
-        factors = jax.vmap(_refactor_all, (0, 0, *axes))(stale, factors, *args[2:])
-    return factors, jax.tree.map(lambda _: True, factors)
+def refactor(
+    problem: Problem, factors: AbstractFactors, state: Iterate
+) -> tuple[AbstractFactors, Iterate]:
+    """Give new factors to the searches that wait for them."""
+    search, kept, waiting = state.search, state.kept, state.search.waiting
+    change = Change(factors, search.stale, state.regime != kept.regime)
+    factors = renew(waiting, problem.factor, search.value, change)
+    renewed = Kept(state.regime, jnp.ones(()), kept.factorisations + 1, kept.iterations)
+    no = jnp.array(False)
+    resumed = search._replace(waiting=no, stale=no, previous=jnp.zeros(()))
+    search, kept = select(waiting, (resumed, renewed), (search, kept))
+    return factors, state._replace(search=search, kept=kept)
 
 
 def newton(
-    residual: Callable[[Vector], tuple[Vector, Vector, Regime]],
-    factor: Callable[[Vector], AbstractFactors],
-    size: Callable[[Vector, Vector], Scalar],
-    guess: Vector,
-    kept: Kept,
-    *,
-    stale: Flag,
-    wanted: Flag,
-    renewals: Count | int,
-    retreat: tuple[Flag, Vector] | None = None,
-) -> Root:
-    """Solve `residual(x) = 0`.
+    problem: Problem, factors: AbstractFactors, state: Iterate
+) -> tuple[AbstractFactors, Iterate]:
+    """Iterate until every search has converged or given up."""
 
-    Args:
-        residual: The function whose root is sought, with a vector to pass out, and the regime.
-            Factors of another regime are renewed: if they are too stiff, the corrections are
-            small and look converged.
-        factor: Factors its Jacobian at a point. It is a pytree, and closes over no array.
-        size: The size of a correction at a point, in units of the error allowed.
-        guess: The first iterate.
-        kept: Factors from an earlier solve. Their last rate lets one iteration be enough.
-        stale: Whether to renew them before the first iteration.
-        wanted: If false, `guess` and `kept` come back as they are.
-        renewals: How often slow convergence may renew the factors before the solve gives up.
-        retreat: Whether to start again, and from where, if the guess is in another regime. An
-            unknown that rests on a limit is often predicted on its wrong side.
-    """
+    def stretch(both: tuple[AbstractFactors, Iterate]) -> tuple[AbstractFactors, Iterate]:
+        return refactor(problem, both[0], in_kernel(partial(until_waiting, problem), *both))
 
-    def renew(x: Vector, regime: Regime, kept: Kept, stale: Flag) -> Kept:
-        factors = _refactor(stale, kept.factors, factor, x)
-        regime, rate = select(stale, (regime, jnp.ones(())), (kept.regime, kept.rate))
-        return Kept(factors, regime, rate, kept.factorisations + stale, kept.iterations)
-
-    def body(state: Any) -> Any:
-        root, running, stale, previous, used, count, may_retreat = state
-        r, aux, regime = residual(root.value)
-        moved, back = jnp.any(regime != root.kept.regime), False
-        if retreat is not None and regime.size:
-            back = running & moved & may_retreat
-            root = root._replace(value=jnp.where(back, retreat[1], root.value))
-            running &= ~back
-        still_stale, stale = stale & back, stale | moved
-        kept = renew(root.value, regime, root.kept, stale & running)
-        correction = kept.factors.solve(r)
-        x = root.value - correction
-        norm = size(correction, x)
-        measured = ~stale & (count > 0)
-        # An unmeasured rate is trusted a little less each time, until it is measured again.
-        rate = jnp.where(measured, norm / previous, jnp.minimum(2 * kept.rate + 1e-6, 1))
-        converged = (norm * rate < 1 - rate) | (norm < 1e-2)
-        slow = measured & (rate > _SLOW)
-        lost = ~jnp.isfinite(norm) | (count >= 8 * (renewals + 1))
-        lost |= slow & (used >= renewals) & (rate > 0.9)
-        again = slow & (used < renewals)
-        accept = running & jnp.isfinite(norm) & (converged | ~measured | (rate < 1))
-        rate = jnp.where(running, jnp.minimum(rate, 1), kept.rate)
-        root = Root(
-            jnp.where(accept, x, root.value),
-            jnp.where(running, converged, root.converged),
-            jnp.where(running, r, root.residual),
-            jnp.where(running, aux, root.aux),
-            kept._replace(rate=rate, iterations=kept.iterations + running),
-        )
-        count, running = count + running, back | (running & ~converged & ~lost)
-        return root, running, again | still_stale, norm, used + again, count, False
-
-    start = Root(guess, jnp.array(True), jnp.zeros_like(guess), jnp.zeros_like(guess), kept)
-    zero = jnp.zeros((), int)
-    state = (start, wanted, stale, jnp.ones(()), zero, zero, retreat is not None and retreat[0])
-    return lax.while_loop(lambda s: eqxi.unvmap_any(s[1]), body, state)[0]
+    return lax.while_loop(lambda x: eqxi.unvmap_any(x[1].search.running), stretch, (factors, state))

@@ -54,4 +54,4 @@ def in_chunks(
     """Cut the levels' rows into chunks of one size, so that one loop can run them all."""
     size = max(1, sum(map(len, levels)) // (2 * len(levels)))
     padded = [np.vstack([rows, np.tile(filler, (-len(rows) % size, 1))]) for rows in levels]
-    return np.vstack(padded).reshape(-1, size, len(filler)).transpose(0, 2, 1).astype(np.int32)
+    return np.vstack(padded).reshape(-1, size, len(filler)).transpose(0, 2, 1).astype(np.uint32)

@@ -2,13 +2,14 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from .._platform import on_cpu
 from ._inverse import invert
 
 Scalar: TypeAlias = Float[Array, ""]
@@ -29,10 +30,7 @@ class AbstractFactors(eqx.Module):
     """A square matrix in a form that is cheap to solve with."""
 
     @abc.abstractmethod
-    def solve(self, rhs: Vector) -> Vector: ...
-
-    @abc.abstractmethod
-    def transpose(self) -> Self: ...
+    def solve(self, rhs: Vector, transposed: bool = False) -> Vector: ...
 
 
 class DenseFactors(AbstractFactors):
@@ -40,11 +38,31 @@ class DenseFactors(AbstractFactors):
 
     inverse: Float[Array, "n n"]
 
-    def solve(self, rhs: Vector) -> Vector:
-        return self.inverse @ rhs
+    def solve(self, rhs: Vector, transposed: bool = False) -> Vector:
+        inverse = self.inverse.T if transposed else self.inverse
+        # On an accelerator a sum of products fuses, and is never rounded to a shorter format.
+        return inverse @ rhs if on_cpu() else jnp.sum(inverse * rhs, axis=1)
 
-    def transpose(self) -> Self:
-        return type(self)(self.inverse.T)
+
+class Matrix(NamedTuple):
+    """`diag(diagonal) - diag(rows) J diag(columns)`, for a Jacobian `J`."""
+
+    diagonal: Vector
+    rows: Mask
+    columns: Vector
+
+
+class Change(NamedTuple):
+    """Why factors are out of date.
+
+    Attributes:
+        factors: The old ones.
+        everything: If false, the matrix is the same but for the limiters that have `switched`.
+    """
+
+    factors: AbstractFactors
+    everything: Flag
+    switched: Bool[Array, " limiters"]
 
 
 class AbstractEquations(eqx.Module):
@@ -61,11 +79,11 @@ class AbstractEquations(eqx.Module):
         return self.rhs(t, y), jnp.zeros(0, jnp.int32)
 
     def factor(
-        self, t: Scalar, y: Vector, diagonal: Vector, rows: Mask, columns: Vector
+        self, t: Scalar, y: Vector, matrix: Matrix, change: Change | None = None
     ) -> AbstractFactors:
-        """Factor `diag(diagonal) - diag(rows) (df/dy) diag(columns)`."""
-        jacobian = jnp.where(rows[:, None], jax.jacfwd(self.rhs, 1)(t, y), 0)
-        return DenseFactors(invert(jnp.diag(diagonal) - jacobian * columns))
+        """Factor `matrix` with `J = df/dy`. What `change` leaves as it was may be kept."""
+        jacobian = jnp.where(matrix.rows[:, None], jax.jacfwd(self.rhs, 1)(t, y), 0)
+        return DenseFactors(invert(jnp.diag(matrix.diagonal) - jacobian * matrix.columns))
 
     def active(self) -> Mask:
         """Return which unknowns follow their equations. The others keep their values."""

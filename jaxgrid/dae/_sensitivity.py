@@ -7,6 +7,7 @@ stage slopes, and sweeps them backwards. Linear systems are solved by refinement
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -19,11 +20,13 @@ from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from ._blocks import take
-from ._newton import Root, newton, rms, select
+from ._clock import Time
+from ._kernel import in_kernel, in_turn
+from ._newton import Iterate, Problem, Search, newton, rms
 from ._problem import (
     AbstractDAE,
     AbstractFactors,
+    Change,
     Count,
     Flag,
     Mask,
@@ -32,8 +35,10 @@ from ._problem import (
     Vector,
     count_before,
 )
-from ._solver import AbstractKvaerno, DAETerm
-from ._step import Cache, Stage, Step, first_stage
+from ._renewal import select
+from ._solver import AbstractKvaerno, Carried, DAETerm
+from ._stages import Cache
+from ._step import Stage, Step
 from ._tableau import polynomial
 
 
@@ -58,16 +63,19 @@ def _add(a: Any, b: Any) -> Any:
     return jax.tree.map(jnp.add, a, b)
 
 
-def _sample(t0: Scalar, h: Scalar, curve: Float[Array, "5 saved"], t: Scalar) -> Array:
-    return polynomial(curve, (t - t0) / h)
+def _sample(
+    extra: Scalar, t0: Scalar, h: Scalar, curve: Float[Array, "5 saved"], t: Scalar
+) -> Array:
+    return polynomial(curve, Time.at(t).since(Time(t0, extra)) / h)
 
 
-def _factor(stage: Stage, k: Vector, _: Vector) -> AbstractFactors:
-    return stage.factor(k)
+def _factor(stage: Stage, k: Vector, _: Vector, change: Change) -> AbstractFactors:
+    return stage.factor(k, change)
 
 
-def _factor_transposed(stage: Stage, k: Vector, _: Vector) -> AbstractFactors:
-    return stage.factor(k).transpose()
+def _first_stage(step: Step, wanted: Flag) -> Count:
+    """Return the first stage that any member of a batch has to solve for."""
+    return jnp.where(eqxi.unvmap_any(step.restart & wanted), 0, 1)
 
 
 class Replay(eqx.Module):
@@ -83,7 +91,7 @@ class Replay(eqx.Module):
     inputs: Inputs
     rtol: Scalar
     atol: Scalar
-    times: Float[Array, " max_steps+1"]
+    times: Time
     steps: Count
     checkpoints: Float[Array, "checkpoints n"]
     solver: AbstractKvaerno = eqx.field(static=True)
@@ -107,8 +115,10 @@ class Replay(eqx.Module):
         padded = lax.custom_linear_solve(
             lambda x: x,
             pad(jnp.where(self.steps > 0, flat, 0)),
-            lambda _, x: pad(self._forward(unravel(x[:n_in]))),
-            lambda _, x: pad(ravel_pytree(self._reverse(x[:n_out].reshape(shape)))[0]),
+            lambda _, x: pad(in_turn(Replay._forward, self, unravel(x[:n_in]))),
+            lambda _, x: pad(
+                ravel_pytree(in_turn(Replay._reverse, self, x[:n_out].reshape(shape)))[0]
+            ),
         )
         return padded[:n_out].reshape(shape)
 
@@ -118,6 +128,13 @@ class Replay(eqx.Module):
     def _term(self) -> DAETerm:
         return DAETerm(self.inputs.dae, self.rtol, self.atol)
 
+    def _span(self, n: Count) -> tuple[Count, Time, Scalar]:
+        """Return the piece, the start and the length of step `n`."""
+        start, end = (jax.tree.map(lambda x, i=i: x[i], self.times) for i in (n, n + 1))
+        breaks = self.inputs.dae.breaks
+        passed = [count_before(breaks, start.t, inclusive) for inclusive in (False, True)]
+        return jnp.where(n == 0, *passed), start, end.since(start)
+
     def _step(self, n: Count, taken: _Taken, dae: AbstractDAE, ends: Array, y: Vector) -> Step:
         """Return step `n` as a function of the DAE, the first and last time, and its start.
 
@@ -125,65 +142,65 @@ class Replay(eqx.Module):
         break's time.
         """
         dae = eqx.combine(dae, self.inputs.dae)
-        times = lax.dynamic_slice_in_dim(self.times, n, 2)
-        piece = dae.piece((times[0] + times[1]) / 2)
+        piece, start, h = self._span(n)
         inner = jnp.where(dae.breaks < ends[0], ends[0], dae.breaks)
         knots = jnp.concatenate([ends[:1], jnp.where(inner < ends[1], inner, ends[1]), ends[1:]])
         a, b = knots[piece], knots[piece + 1]
         a0, b0 = lax.stop_gradient((a, b))
-        place = jnp.where(b0 > a0, (times - a0) / jnp.where(b0 > a0, b0 - a0, 1), jnp.arange(2))
-        t0, t1 = times + (1 - place) * (a - a0) + place * (b - b0)
+        stretch = ((b - b0) - (a - a0)) / jnp.where(b0 > a0, b0 - a0, 1)
+        t0 = start.t + (a - a0) + stretch * start.since(Time.at(a0))
+        h = h + stretch * jnp.where(b0 > a0, h, 1)
         equations = dae.equations(piece)
-        return Step.begin(self.solver.tableau, equations, t0, t1, y, taken.restart, taken.free)
+        return Step.begin(self.solver.tableau, equations, t0, h, y, taken.restart, taken.free)
 
-    def _finish(self, step: Step, K: Array) -> tuple[Vector, Vector, tuple[Scalar, Scalar, Array]]:
+    def _finish(self, step: Step, K: Array) -> tuple[Vector, Vector, tuple[Any, ...]]:
         """Return the next state and first slope, and the arguments of `_sample`."""
-        curve = take(step.curve(K).T, np.asarray(self.saved, int)).T
-        return step.end(K), K[-1], (step.t0, step.h, curve)
+        return step.end(K), K[-1], (step.t0, step.h, step.curve(K, np.asarray(self.saved, int)))
 
     def _retake(
         self, n: Count, y: Vector, carried: Any, wanted: Flag
     ) -> tuple[_Taken, Vector, Any]:
-        t0, t1 = lax.dynamic_slice_in_dim(self.times, n, 2)
-        solved, carried = self.solver.advance(self._term(), t0, t1, y, carried, wanted)
-        y1 = solved.step.end(solved.K)
-        taken = _Taken(y, solved.step.restart, solved.step.free, solved.K)
-        return taken, jnp.where(wanted, y1, y), carried
+        piece, start, h = self._span(n)
+        step, factors, progress = self.solver.advance(
+            self._term(), piece, start.t, h, y, carried, wanted
+        )
+        taken, y1 = _Taken(y, step.restart, step.free, progress.K), step.end(progress.K)
+        return taken, jnp.where(wanted, y1, y), (factors, Carried.after(progress, piece))
 
     def _refine(
         self,
         residual: Callable[[Vector], tuple[Vector, Vector, Regime]],
-        factor: Callable[[Vector], AbstractFactors],
+        factor: Callable[[Vector, Change], AbstractFactors],
         guess: Vector,
+        factors: AbstractFactors,
         cache: Cache,
         stale: Flag,
         wanted: Flag,
-    ) -> Root:
+        transposed: bool = False,
+    ) -> tuple[Iterate, AbstractFactors, Cache]:
         """Solve a stage's linear system as closely as the stage itself: the errors add up."""
         tolerance = jnp.maximum(0.03 * self.rtol, 1e-10)
-        return newton(
-            residual,
-            factor,
-            lambda correction, x: rms(correction) / (tolerance * rms(x) + 1e-300),
-            guess,
-            cache.kept,
-            stale=stale,
-            wanted=wanted,
-            renewals=1,
-        )
+
+        def size(correction: Vector, x: Vector) -> Scalar:
+            return rms(correction) / (tolerance * rms(x) + jnp.finfo(x.dtype).tiny)
+
+        start = Iterate.start(Search.start(guess, wanted, stale, False), cache.kept, guess)
+        rounding = jnp.finfo(guess.dtype).eps / tolerance
+        problem = Problem(residual, factor, size, rounding, renewals=1, transposed=transposed)
+        factors, root = newton(problem, factors, start)
+        return root, factors, cache._replace(kept=root.kept)
 
     def _over_samples(self, n: Count, wanted: Flag, body: Callable[..., Any], state: Any) -> Any:
         """Fold `body(j, due, state)` over the samples that step `n` produced."""
-        ts = self.inputs.ts
-        first = jnp.where(n == 0, 0, count_before(ts, self.times[n], inclusive=True))
-        count = jnp.where(wanted, count_before(ts, self.times[n + 1], inclusive=True) - first, 0)
+        ts, times = self.inputs.ts, self.times.t
+        first = jnp.where(n == 0, 0, count_before(ts, times[n], inclusive=True))
+        count = jnp.where(wanted, count_before(ts, times[n + 1], inclusive=True) - first, 0)
 
         def visit(i: Count, state: Any) -> Any:
             return body(jnp.minimum(first + i, len(ts) - 1), i < count, state)
 
         return lax.fori_loop(0, eqxi.unvmap_max(count), visit, state)
 
-    @eqx.filter_jit
     def _forward(self, d_inputs: Inputs) -> Float[Array, "times saved"]:
         varied, (_, y0, ts) = self._varied(), self.inputs
         ends = np.array([0, len(ts) - 1])
@@ -191,7 +208,7 @@ class Replay(eqx.Module):
         def advance(n: Count, state: Any) -> Any:
             y, carried, d_y, d_slope, d_samples = state
             wanted = n < self.steps
-            taken, y1, carried = self._retake(n, y, carried, wanted)
+            taken, y1, (factors, carried) = self._retake(n, y, carried, wanted)
             step, d_step = eqx.filter_jvp(
                 lambda *x: self._step(n, taken, *x),
                 (varied.dae, ts[ends], y),
@@ -199,7 +216,7 @@ class Replay(eqx.Module):
             )
 
             def solve(i: Count, state: Any) -> Any:
-                d_K, cache = state
+                d_K, factors, cache = state
                 needed = wanted & (step.restart | (i > 0))
                 cache, stale = cache.prepare(step, i, needed)
                 stage, d_stage = eqx.filter_jvp(
@@ -212,29 +229,34 @@ class Replay(eqx.Module):
                     return *d_out[:2], out[2]
 
                 guess, factor = step.predict(i, d_K), Partial(_factor, stage, taken.K[i])
-                root = self._refine(residual, factor, guess, cache, stale, needed)
-                d_K = d_K.at[i].set(jnp.where(needed, root.value, d_K[i]))
-                return d_K, cache._replace(kept=root.kept)
+                root, *kept = self._refine(residual, factor, guess, factors, cache, stale, needed)
+                d_K = d_K.at[i].set(jnp.where(needed, root.search.value, d_K[i]))
+                return d_K, *kept
 
             d_K = jnp.zeros_like(taken.K).at[0].set(d_slope)
-            first = first_stage(step, wanted)
-            d_K, cache = lax.fori_loop(first, len(d_K), solve, (d_K, carried.cache))
+            first = _first_stage(step, wanted)
+            d_K, factors, cache = lax.fori_loop(
+                first, len(d_K), solve, (d_K, factors, carried.cache)
+            )
             (_, _, curve), (d_y, d_slope, d_curve) = eqx.filter_jvp(
                 self._finish, (step, taken.K), (d_step, d_K)
             )
 
             def sample(j: Count, due: Flag, d_samples: Array) -> Array:
-                _, row = jax.jvp(_sample, (*curve, ts[j]), (*d_curve, d_inputs.ts[j]))
+                _, row = jax.jvp(
+                    partial(_sample, self.times.extra[n]),
+                    (*curve, ts[j]),
+                    (*d_curve, d_inputs.ts[j]),
+                )
                 return d_samples.at[j].set(jnp.where(due, row, d_samples[j]))
 
             d_samples = self._over_samples(n, wanted, sample, d_samples)
-            return y1, carried._replace(cache=cache), d_y, d_slope, d_samples
+            return y1, (factors, carried._replace(cache=cache)), d_y, d_slope, d_samples
 
         blank = self.solver.blank(self._term(), ts[0], y0)
         state = (y0, blank, d_inputs.y0, jnp.zeros_like(y0), jnp.zeros((len(ts), len(self.saved))))
         return lax.fori_loop(0, eqxi.unvmap_max(self.steps), advance, state)[-1]
 
-    @eqx.filter_jit
     def _reverse(self, g_samples: Float[Array, "times saved"]) -> Inputs:
         _, y0, ts = self.inputs
         blank = self.solver.blank(self._term(), ts[0], y0)
@@ -262,14 +284,18 @@ class Replay(eqx.Module):
             return record, lax.fori_loop(0, length, sweep, adjoint)
 
         K = jnp.zeros((self.solver.tableau.stages, len(y0)))
-        one = _Taken(y0, jnp.array(True), blank.cache.free, K)
+        one = _Taken(y0, jnp.array(True), blank[1].cache.free, K)
         record = jax.tree.map(lambda x: jnp.zeros((self.stride, *x.shape), x.dtype), one)
-        adjoint = (jax.tree.map(jnp.zeros_like, self._varied()), jnp.zeros_like(y0), blank.cache)
+        adjoint = (
+            jax.tree.map(jnp.zeros_like, self._varied()),
+            jnp.zeros_like(y0),
+            (blank[0], blank[1].cache),
+        )
         return lax.fori_loop(0, stretches, stretch, (record, adjoint))[1][0]
 
     def _reverse_step(
-        self, n: Count, taken: _Taken, g_samples: Array, g: Inputs, g_slope: Vector, cache: Cache
-    ) -> tuple[Inputs, Vector, Cache]:
+        self, n: Count, taken: _Taken, g_samples: Array, g: Inputs, g_slope: Vector, kept: Any
+    ) -> tuple[Inputs, Vector, Any]:
         """Pull cotangents back through step `n`; `g.y0` is that of the running state."""
         wanted, ts, K = n < self.steps, self.inputs.ts, taken.K
         ends = np.array([0, len(ts) - 1])
@@ -280,7 +306,7 @@ class Replay(eqx.Module):
 
         def sample(j: Count, due: Flag, state: Any) -> Any:
             row = jnp.where(due, g_samples[j], 0)
-            *g_curve, g_t = jax.vjp(_sample, *curve, ts[j])[1](row)
+            *g_curve, g_t = jax.vjp(partial(_sample, self.times.extra[n]), *curve, ts[j])[1](row)
             return _add(state[0], tuple(g_curve)), state[1].at[j].add(g_t)
 
         zeros = jax.tree.map(jnp.zeros_like, curve)
@@ -288,7 +314,7 @@ class Replay(eqx.Module):
         g_step, g_K = pull_finish((g.y0, g_slope, g_curve))
 
         def solve(back: Count, state: Any) -> Any:
-            multipliers, g_points, g_K, cache = state
+            multipliers, g_points, g_K, (factors, cache) = state
             i = len(K) - 1 - back
             needed = wanted & (step.restart | (i > 0))
             cache, stale = cache.prepare(step, i, needed)
@@ -302,26 +328,31 @@ class Replay(eqx.Module):
                 (pulled,) = pull(jnp.where(stage.free, x, 0))
                 return stage.mass() * x - stage.scale * pulled - g_K[i], pulled, regime
 
-            guess = jnp.where(needed & ~stale, cache.kept.factors.solve(g_K[i]), 0)
-            root = self._refine(
-                residual, Partial(_factor_transposed, stage, K[i]), guess, cache, stale, needed
+            guess = jnp.where(
+                needed & ~stale, in_kernel(partial(factors.solve, transposed=True), g_K[i]), 0
+            )
+            factor = Partial(_factor, stage, K[i])
+            root, factors, cache = self._refine(
+                residual, factor, guess, factors, cache, stale, needed, True
             )
             # The equation itself gives the cotangent of the stage's point. Where a restart leaves
             # it out, the factors were exact and the last iterate but one serves.
             divisor = jnp.where(stage.scale == 0, 1, stage.scale)
-            g_point = jnp.where(i == 0, root.aux, (stage.mass() * root.value - g_K[i]) / divisor)
+            g_point = jnp.where(
+                i == 0, root.aux, (stage.mass() * root.search.value - g_K[i]) / divisor
+            )
             g_point = jnp.where(needed, g_point, 0)
             (earlier,) = jax.vjp(lambda K: step.stage(i, K).base, K)[1](g_point)
             return (
-                multipliers.at[i].set(root.value),
+                multipliers.at[i].set(root.search.value),
                 g_points.at[i].set(g_point),
                 g_K + earlier,
-                cache._replace(kept=root.kept),
+                (factors, cache),
             )
 
-        count = len(K) - first_stage(step, wanted)
-        state = (jnp.zeros_like(K), jnp.zeros_like(K), g_K, cache)
-        multipliers, g_points, g_K, cache = lax.fori_loop(0, count, solve, state)
+        count = len(K) - _first_stage(step, wanted)
+        state = (jnp.zeros_like(K), jnp.zeros_like(K), g_K, kept)
+        multipliers, g_points, g_K, kept = lax.fori_loop(0, count, solve, state)
 
         def pull_stage(i: Count, k: Vector, multiplier: Vector, g_point: Vector) -> Step:
             def point_and_residual(step: Step) -> tuple[Vector, Vector]:
@@ -336,4 +367,4 @@ class Replay(eqx.Module):
         new = Inputs(_add(g.dae, g_dae), g_y, g_ts.at[ends].add(g_ends))
         # A restart makes its own first slope, and has factors of another piece's equations.
         new_slope = jnp.where(step.restart, 0, g_K[0])
-        return *select(wanted, (new, new_slope), (g, g_slope)), cache
+        return *select(wanted, (new, new_slope), (g, g_slope)), kept

@@ -1,15 +1,17 @@
 """Kvaerno's methods for mass-matrix DAEs, as diffrax solvers."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import diffrax
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 
 from ._newton import rms
-from ._problem import AbstractDAE, Count, Flag, Scalar, Vector
-from ._step import Cache, Solved, Step, solve_stages
+from ._problem import AbstractDAE, AbstractFactors, Count, Flag, Scalar, Vector
+from ._stages import Cache, Progress, begin_stages, solve_stages
+from ._step import Step
 from ._tableau import Curve, Tableau
 
 
@@ -35,15 +37,23 @@ class DAETerm(diffrax.AbstractTerm):
 
 
 class Carried(NamedTuple):
-    """What a step leaves for the next: the last slope and `f`, its piece, and the factors."""
+    """What a step leaves for the next: the last slope and `f`, its piece, and the cache."""
 
     slope: Vector
     rhs: Vector
     piece: Count
     cache: Cache
 
+    @staticmethod
+    def after(progress: Progress, piece: Count) -> "Carried":
+        cache = Cache(progress.newton.kept, progress.h, progress.free)
+        return Carried(progress.K[-1], progress.newton.aux, piece, cache)
 
-class AbstractKvaerno(diffrax.AbstractAdaptiveSolver[Carried]):
+
+State: TypeAlias = tuple[AbstractFactors, Carried]
+
+
+class AbstractKvaerno(diffrax.AbstractAdaptiveSolver[State]):
     """An L-stable, stiffly accurate ESDIRK method for a `DAETerm`, forward in time.
 
     Steps must end on the DAE's breaks, as they do under `integrate`, which also supplies the
@@ -60,26 +70,42 @@ class AbstractKvaerno(diffrax.AbstractAdaptiveSolver[Carried]):
     def func(self, terms: Any, t0: Any, y0: Vector, args: Any) -> Vector:
         return terms.vf(t0, y0, args)
 
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Vector, args: Any) -> Carried:
+    def init(self, terms: Any, t0: Any, t1: Any, y0: Vector, args: Any) -> State:
         return self.blank(terms.term, t0, y0)
 
-    def blank(self, term: DAETerm, t: Scalar, y: Vector) -> Carried:
+    def blank(self, term: DAETerm, t: Scalar, y: Vector) -> State:
         """Return the state from which the next step restarts."""
         equations = term.dae.equations(term.dae.piece(t))
         step = Step.begin(self.tableau, equations, t, t, y, jnp.array(True))
-        return Carried(jnp.zeros_like(y), jnp.zeros_like(y), -jnp.ones((), int), Cache.blank(step))
+        factors, cache = Cache.blank(step)
+        return factors, Carried(jnp.zeros_like(y), jnp.zeros_like(y), -jnp.ones((), int), cache)
+
+    def begin(
+        self, term: DAETerm, piece: Count, t0: Scalar, h: Scalar, y0: Vector, carried: Carried
+    ) -> Step:
+        """Set up a step, which restarts if the one before was in another piece."""
+        equations = term.dae.equations(piece)
+        return Step.begin(self.tableau, equations, t0, h, y0, piece != carried.piece)
 
     @eqx.filter_jit  # diffrax and the derivatives trace a step several times.
     def advance(
-        self, term: DAETerm, t0: Scalar, t1: Scalar, y0: Vector, carried: Carried, wanted: Flag
-    ) -> tuple[Solved, Carried]:
-        """Solve the stages of the step from `t0` to `t1`."""
-        piece = term.dae.piece((t0 + t1) / 2)
-        equations = term.dae.equations(piece)
-        step = Step.begin(self.tableau, equations, t0, t1, y0, piece != carried.piece)
-        weights = term.weights(y0)
-        solved = solve_stages(step, carried.slope, carried.rhs, carried.cache, weights, wanted)
-        return solved, Carried(solved.K[-1], solved.rhs, piece, solved.cache)
+        self,
+        term: DAETerm,
+        piece: Count,
+        t0: Scalar,
+        h: Scalar,
+        y0: Vector,
+        state: State,
+        wanted: Flag,
+    ) -> tuple[Step, AbstractFactors, Progress]:
+        """Solve the stages of a step."""
+        factors, carried = state
+        step = self.begin(term, piece, t0, h, y0, carried)
+        progress = begin_stages(
+            step, term.weights(y0), carried.slope, carried.rhs, carried.cache, wanted
+        )
+        factors, progress = solve_stages(step, term.weights(y0), factors, progress)
+        return progress.of(step), factors, progress
 
     def step(
         self,
@@ -88,42 +114,44 @@ class AbstractKvaerno(diffrax.AbstractAdaptiveSolver[Carried]):
         t1: Any,
         y0: Vector,
         args: Any,
-        solver_state: Carried,
+        solver_state: State,
         made_jump: Any,
-    ) -> tuple[Vector, Vector, dict[str, Any], Carried, diffrax.RESULTS]:
+    ) -> tuple[Vector, Vector, dict[str, Any], State, diffrax.RESULTS]:
         term = terms.term
-        wanted = (t1 > t0) | (solver_state.piece < 0)
-        solved, carried = self.advance(term, t0, t1, y0, solver_state, wanted)
-        y1, curve = solved.step.end(solved.K), solved.step.curve(solved.K)
-        error = _estimate_error(solved, y1, term.weights(y0))
+        wanted = (t1 > t0) | (solver_state[1].piece < 0)
+        piece = term.dae.piece((t0 + t1) / 2)
+        step, factors, progress = self.advance(term, piece, t0, t1 - t0, y0, solver_state, wanted)
+        dense = {"coefficients": step.curve(progress.K, np.arange(len(y0)))}
+        error = estimate_error(step, factors, progress, term.weights(y0))
         codes: Any = diffrax.RESULTS
-        result = codes.where(solved.converged, codes.successful, codes.nonlinear_divergence)
-        return y1, error, {"coefficients": curve}, carried, result
+        converged = progress.newton.search.converged
+        result = codes.where(converged, codes.successful, codes.nonlinear_divergence)
+        return step.end(progress.K), error, dense, (factors, Carried.after(progress, piece)), result
 
 
-@eqx.filter_jit
-def _estimate_error(solved: Solved, y1: Vector, weights: Vector) -> Vector:
+def estimate_error(
+    step: Step, factors: AbstractFactors, progress: Progress, weights: Vector
+) -> Vector:
     """Return the local error; after a failed iteration, its residual made too large to accept."""
-    step = solved.step
+    K, (search, kept, residual, rhs, _) = progress.K, progress.newton
     mass = jnp.where(step.free, step.equations.mass, 1)
-    error = step.error(solved.K)
-    if solved.cache.kept.regime.size:
-        error = jnp.where(solved.cornered, step.roughness(solved.K), error)
+    error = step.error(K)
+    if kept.regime.size:
+        error = jnp.where(progress.cornered, step.roughness(K), error)
     # The factors filter out the stiff modes, which the method damps whatever the step.
-    error = jnp.abs(solved.cache.kept.factors.solve(mass * error))
-    bounds = step.equations.bounds(step.t0, step.y0)
-    if bounds is not None:
-        lower, upper = bounds
+    error = jnp.abs(factors.solve(mass * error))
+    if step.bounds is not None:
+        (lower, upper), y1 = step.bounds, step.end(K)
         overshoot = jnp.maximum(jnp.maximum(lower - y1, y1 - upper), 0)
-        inward = jnp.maximum(jnp.where(step.y0 >= upper, -solved.rhs, solved.rhs), 0)
+        inward = jnp.maximum(jnp.where(step.y0 >= upper, -rhs, rhs), 0)
         missed = 0.5 * step.h * inward / (step.equations.mass + step.h)
         held = step.equations.active() & ~step.free & (lower < upper)
         # Such an error sits in one unknown, so the mean over all of them must not dilute it.
         error += (overshoot + jnp.where(held, missed, 0)) * len(y1) ** 0.5
-    residual = jnp.abs(solved.residual) + 1e-30
+    residual = jnp.abs(residual) + 1e-30
     size = rms(residual * weights)
     failure = jnp.where(jnp.isfinite(size), 1e3 * residual / size, residual)
-    return jnp.where(solved.converged, error, failure)
+    return jnp.where(search.converged, error, failure)
 
 
 class Kvaerno3(AbstractKvaerno):

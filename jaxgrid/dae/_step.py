@@ -10,22 +10,38 @@ the slopes of the first and the jump of the second at once, and it lets one copy
 factorisation and of the iteration serve the whole program, which keeps compiles short.
 """
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import equinox as eqx
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from ._newton import Kept, newton, rms
-from ._problem import AbstractEquations, AbstractFactors, Count, Flag, Mask, Regime, Scalar, Vector
+from ._indexing import take
+from ._problem import (
+    AbstractEquations,
+    AbstractFactors,
+    Change,
+    Count,
+    Flag,
+    Mask,
+    Matrix,
+    Regime,
+    Scalar,
+    Vector,
+)
 from ._tableau import Tableau
 
 _SHORTEST = 1e-13  # A step of no length, up to a break at the very start, is taken as this long.
-_NEWTON_TOLERANCE = 0.03  # Error left in a stage, as a share of the tolerance.
+
+
+def _table(coefficients: Float[np.ndarray, "..."]) -> Array:
+    """JAX remembers the type that it gave a NumPy array, even once the precision has changed."""
+    return jnp.asarray(coefficients.copy())
 
 
 class Step(eqx.Module):
@@ -35,6 +51,7 @@ class Step(eqx.Module):
         y0: The state at `t0`, inside its bounds.
         restart: Whether stage 0 is solved for.
         free: The unknowns that move in this step: active, and not held at a bound.
+        bounds: The non-windup bounds at its start.
     """
 
     equations: AbstractEquations
@@ -43,6 +60,7 @@ class Step(eqx.Module):
     y0: Vector
     restart: Flag
     free: Mask
+    bounds: tuple[Vector, Vector] | None
     tableau: Tableau = eqx.field(static=True)
 
     @staticmethod
@@ -50,27 +68,35 @@ class Step(eqx.Module):
         tableau: Tableau,
         equations: AbstractEquations,
         t0: Scalar,
-        t1: Scalar,
+        h: Scalar,
         y: Vector,
         restart: Flag,
         free: Mask | None = None,
     ) -> "Step":
-        """Set up the step from `t0` to `t1`, putting `y` back inside its bounds."""
+        """Set up the step of length `h` from `t0`, putting `y` back inside its bounds."""
         bounds = equations.bounds(t0, y)
         if bounds is not None:
             y = jnp.where(y < bounds[0], bounds[0], jnp.where(y > bounds[1], bounds[1], y))
-        h = t1 - t0
         h = h + lax.stop_gradient(jnp.maximum(_SHORTEST - h, 0))
         free = equations.active() if free is None else free
-        return Step(equations, t0, h, y, restart, free, tableau)
+        return Step(equations, t0, h, y, restart, free, lax.stop_gradient(bounds), tableau)
+
+    def holding(self, rhs: Vector) -> "Step":
+        """Return the step without the unknowns that `rhs` pushes against their bounds."""
+        if self.bounds is None:
+            return self
+        held = ((self.y0 <= self.bounds[0]) & (rhs < 0)) | ((self.y0 >= self.bounds[1]) & (rhs > 0))
+        return replace(self, free=self.equations.active() & ~held)
 
     def _jumps(self) -> Mask:
         return self.restart & (self.equations.mass == 0)
 
     def _combine(self, weights: Any, K: Float[Array, "stages n"]) -> Array:
         """Return `weights @ K`, leaving out what `K[0]` holds that is no slope."""
-        slopes = (np.arange(len(K)) > 0)[:, None] | (self.free & ~self._jumps())
-        return weights @ jnp.where(slopes, K, 0)
+        first, *later = jnp.unstack(K)
+        slopes = [jnp.where(self.free & ~self._jumps(), first, 0), *later]
+        # Written out, the product fuses with its neighbours.
+        return sum(weights[..., i, None] * slope for i, slope in enumerate(slopes))  # pyright: ignore[reportReturnType]
 
     def start(self, K: Float[Array, "stages n"]) -> Vector:
         """Return the consistent state at `t0`."""
@@ -79,36 +105,41 @@ class Step(eqx.Module):
     def stage(self, i: Count, K: Float[Array, "stages n"]) -> "Stage":
         """Return the equation of stage `i`, given the slopes before it."""
         tableau = self.tableau
-        known = self.start(K) + self.h * self._combine(jnp.asarray(tableau.lower)[i], K)
+        known = jnp.where(self._jumps(), K[0], 0) + self.h * self._combine(
+            _table(self.tableau.lower)[i], K
+        )
         return Stage(
             self.equations,
-            self.t0 + self.h * jnp.asarray(tableau.nodes)[i],
-            jnp.where(i == 0, self.y0, known),
+            self.t0 + self.h * _table(self.tableau.nodes)[i],
+            self.y0,
+            jnp.where(i == 0, 0, known),
             jnp.where(i == 0, (self.equations.mass == 0).astype(float), self.h * tableau.gamma),
             jnp.where(i == 0, self.equations.active(), self.free),
         )
 
     def predict(self, i: Count, K: Float[Array, "stages n"]) -> Vector:
-        return self._combine(jnp.asarray(self.tableau.predictor)[i], K)
+        return self._combine(_table(self.tableau.predictor)[i], K)
 
     def retreat(self, i: Count, K: Float[Array, "stages n"]) -> Vector:
         """Return the slope that puts stage `i` where the stage before it is."""
-        return self._combine(jnp.asarray(self.tableau.standstill)[i], K)
+        return self._combine(_table(self.tableau.standstill)[i], K)
 
     def end(self, K: Float[Array, "stages n"]) -> Vector:
         """Return the state at the end of the step."""
         return self.start(K) + self.h * self._combine(self.tableau.solution, K)
 
-    def curve(self, K: Float[Array, "stages n"]) -> Float[Array, "5 n"]:
-        """Return the coefficients of the dense output."""
+    def curve(
+        self, K: Float[Array, "stages n"], saved: Int[np.ndarray, " saved"]
+    ) -> Float[Array, "5 saved"]:
+        """Return the coefficients of the dense output of some unknowns."""
         tableau = self.tableau
         # After a restart, algebraic rows have no first slope, and that of stiff rows is far too
         # steep to interpolate with. The stage values give one that suits both.
         first, last = np.eye(len(K))[[0, -1]]
-        k0 = jnp.where(self.restart, tableau.first_slope, first)
-        q, mean = jnp.where(self.restart, 0, tableau.quartic), tableau.solution
+        k0 = jnp.where(self.restart, _table(tableau.first_slope), first)
+        q, mean = jnp.where(self.restart, 0, _table(tableau.quartic)), _table(tableau.solution)
         powers = jnp.stack([k0, 3 * mean - 2 * k0 - last + q, k0 + last - 2 * mean - 2 * q, q])
-        return jnp.vstack([self.start(K), self.h * self._combine(powers, K)])
+        return take(jnp.vstack([self.start(K), self.h * self._combine(powers, K)]).T, saved).T
 
     def error(self, K: Float[Array, "stages n"]) -> Vector:
         """Return the difference between the two embedded solutions."""
@@ -120,10 +151,11 @@ class Step(eqx.Module):
 
 
 class Stage(eqx.Module):
-    """`M k = f(t, base + scale k)` on the free rows, and `k = 0` on the others."""
+    """`M k = f(t, origin + base + scale k)` on the free rows, and `k = 0` on the others."""
 
     equations: AbstractEquations
     t: Scalar
+    origin: Vector
     base: Vector
     scale: Vector
     free: Mask
@@ -132,113 +164,26 @@ class Stage(eqx.Module):
         return jnp.where(self.free, self.equations.mass, 1)
 
     def point(self, k: Vector) -> Vector:
-        return self.base + self.scale * k
+        return self.origin + (self.base + self.scale * k)
 
     def evaluate(self, k: Vector, point: Vector | None = None) -> tuple[Vector, Vector, Regime]:
         """Return the residual, `f`, and the regime."""
         f, regime = self.equations.rhs_and_regime(self.t, self.point(k) if point is None else point)
         return self.mass() * k - jnp.where(self.free, f, 0), f, regime
 
-    @jax.jit  # It is the largest trace, and every sweep asks for it twice.
-    def factor(self, k: Vector) -> AbstractFactors:
-        return self.equations.factor(self.t, self.point(k), self.mass(), self.free, self.scale)
+    def evaluate_smoothly(self, k: Vector) -> tuple[Vector, Vector, Regime]:
+        """Return `evaluate`, corrected to first order for the rounding of the point.
 
+        In single precision a speed near 1 pu moves in steps of 1e-7, which a stabiliser and an
+        exciter amplify beyond the tolerance. Newton's method would not converge on those steps.
+        """
+        point = lax.optimization_barrier(self.point(k))
+        lost = (self.base + self.scale * k) - (point - self.origin)
+        rhs = partial(self.equations.rhs_and_regime, self.t)
+        f, change, regime = jax.jvp(rhs, (point,), (lost,), has_aux=True)
+        return self.mass() * k - jnp.where(self.free, f + change, 0), f, regime
 
-class Cache(NamedTuple):
-    """Kept factors, and the step length and free set that they were made for."""
-
-    kept: Kept
-    h: Scalar
-    free: Mask
-
-    @staticmethod
-    def blank(step: Step) -> "Cache":
-        stage = Stage(step.equations, step.t0, step.y0, step.y0, step.free)
-        kept = Kept.blank(lambda: (stage.factor(step.y0), stage.evaluate(step.y0)[2]))
-        return Cache(kept, -jnp.ones(()), step.free)
-
-    def prepare(self, step: Step, i: Count, wanted: Flag) -> tuple["Cache", Flag]:
-        """Return the cache as stage `i` leaves it, and whether that stage must renew it."""
-        h = jnp.where(i == 0, -1.0, step.h)
-        stale = (i == 0) | (jnp.abs(self.h - h) > 1e-3 * h) | jnp.any(self.free != step.free)
-        stale &= wanted
-        free = jnp.where(stale, step.free, self.free)
-        return Cache(self.kept, jnp.where(stale, h, self.h), free), stale
-
-
-class Solved(NamedTuple):
-    """A step with its free set decided, its slopes, and how the last stage solved for ended.
-
-    Attributes:
-        cornered: Whether its stages lie in more than one regime.
-    """
-
-    step: Step
-    K: Float[Array, "stages n"]
-    cache: Cache
-    converged: Flag
-    residual: Vector
-    rhs: Vector
-    cornered: Flag
-
-
-def solve_stages(
-    step: Step, slope: Vector, rhs: Vector, cache: Cache, weights: Vector, wanted: Flag
-) -> Solved:
-    """Solve every stage of a step.
-
-    Args:
-        step: As `Step.begin` gives it.
-        slope: The last slope of the step before; unused in a restart.
-        rhs: `f` at the end of the step before, which says who pushes against a bound.
-        cache: The factors of the step before.
-        weights: One over the error allowed in each unknown.
-        wanted: False for a member of a batch that has nothing left to do.
-    """
-    bounds = step.equations.bounds(step.t0, step.y0)
-
-    def hold(rhs: Vector) -> Step:
-        if bounds is None:
-            return step
-        held = ((step.y0 <= bounds[0]) & (rhs < 0)) | ((step.y0 >= bounds[1]) & (rhs > 0))
-        return eqx.tree_at(lambda s: s.free, step, step.free & ~held)
-
-    def body(i: Count, state: Any) -> Any:
-        K, cache, converged, residual, first_rhs, last_rhs, cornered = state
-        held = hold(first_rhs)
-        stage = held.stage(i, K)
-        needed = wanted & converged & (step.restart | (i > 0))
-        cache, stale = cache.prepare(held, i, needed)
-        # The slopes of a restart move no unknown yet, so they count as the step will use them.
-        reach = jnp.where(stage.scale == 0, step.h, stage.scale) * weights / _NEWTON_TOLERANCE
-        root = newton(
-            stage.evaluate,
-            jax.tree_util.Partial(Stage.factor, stage),
-            lambda correction, _: rms(correction * reach),
-            held.predict(i, K),
-            cache.kept,
-            stale=stale,
-            wanted=needed,
-            renewals=jnp.where(i == 0, 10, 1),
-            retreat=(i > 0, held.retreat(i, K)),
-        )
-        return (
-            K.at[i].set(jnp.where(needed, root.value, K[i])),
-            cache._replace(kept=root.kept),
-            converged & root.converged,
-            jnp.where(needed, root.residual, residual),
-            jnp.where(needed & (i == 0), root.aux, first_rhs),
-            jnp.where(needed, root.aux, last_rhs),
-            cornered | ((i > 0) & jnp.any(root.kept.regime != cache.kept.regime)),
-        )
-
-    K = jnp.zeros((step.tableau.stages, len(slope))).at[0].set(slope)
-    state = (K, cache, jnp.array(True), jnp.zeros_like(slope), rhs, rhs, jnp.array(False))
-    state = lax.fori_loop(first_stage(step, wanted), step.tableau.stages, body, state)
-    K, cache, converged, residual, first_rhs, last_rhs, cornered = state
-    return Solved(hold(first_rhs), K, cache, converged, residual, last_rhs, cornered)
-
-
-def first_stage(step: Step, wanted: Flag) -> Count:
-    """Return the first stage that any member of a batch has to solve for."""
-    return jnp.where(eqxi.unvmap_any(step.restart & wanted), 0, 1)
+    @eqx.filter_jit  # It is the largest trace, and every sweep asks for it twice.
+    def factor(self, k: Vector, change: Change | None = None) -> AbstractFactors:
+        matrix = Matrix(self.mass(), self.free, self.scale)
+        return self.equations.factor(self.t, self.point(k), matrix, change)

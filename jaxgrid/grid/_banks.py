@@ -12,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from ..dae._blocks import take
+from ..dae._indexing import take
 from ..devices._model import AbstractModel, MissingSignalError, Signals
 from ..devices._phasor import Phasor
 from ._blueprint import Part, Unit
+from ._dependence import Needs, follow
 from ._packing import Packing
 
 Units = Int[np.ndarray, " units"]
@@ -103,6 +104,7 @@ class Bank:
         self.state_fields: list[int] = []
         self.results: dict[str, Any] = {}
         self._reads: dict[str, tuple[str, ...]] = {}
+        self._programs: dict[str, Any] = {}
 
     def probe(self, method: str, router: Router, units: Sequence[Unit]) -> Any:
         """Trace a method for one part, to learn what it reads and returns."""
@@ -115,7 +117,8 @@ class Bank:
 
         leaves = [jax.ShapeDtypeStruct(p.shape, float) for p in self.part.parameters]
         try:
-            result = jax.eval_shape(run, leaves, self.state, router.examples(self.units))
+            given = router.examples(self.units)
+            program, result = jax.make_jaxpr(run, return_shape=True)(leaves, self.state, given)
         except MissingSignalError as error:
             (signal,) = error.args
             unit = units[router.lacking(signal, self.units)[0]].name
@@ -124,8 +127,15 @@ class Bank:
                 f"{signal!r}, which no part before it gives. Add the part that does, or choose "
                 "parts that belong together."
             ) from None
-        self.results[method] = result
+        self.results[method], self._programs[method] = result, (program.jaxpr, given)
         return result
+
+    def dependence(self, method: str, state: Sequence[Needs], signals: Mapping[str, Any]) -> Any:
+        """Return what each result of a method needs, given that of each state and signal leaf."""
+        jaxpr, given = self._programs[method]
+        read = [needs for name in sorted(given) for needs in signals[name]]
+        found = follow(jaxpr, [frozenset()] * len(self.fields) + [*state, *read])
+        return jax.tree.unflatten(jax.tree.structure(self.results[method]), found)
 
     def parameters(self, fixed: Fields, live: Fields) -> list[Array]:
         pairs = zip(self.part.parameters, self.fields, strict=True)

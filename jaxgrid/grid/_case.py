@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 from .._display import Text
-from .._errors import require_float64
 from ._build import Options, build_system
 from ._checks import check_records, check_regulation
 from ._editing import edited
@@ -109,7 +108,6 @@ class Case:
             reactive_limits: Whether a generator that the power flow takes to a reactive limit is
                 built with that `q` in place of its `v_set`.
         """
-        require_float64("Building a system")
         options = Options(loads, lines, unmodelled, unsupported, limits, reactive_limits)
         for name, choices in _CHOICES.items():
             if (given := getattr(options, name)) not in choices:

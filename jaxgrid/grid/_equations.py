@@ -5,7 +5,7 @@ grid-forming units, and at nominal speed while an ideal source is online. A syst
 settled off nominal frequency is then at rest, and the solver's steps can grow.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,34 +15,37 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..dae._blocks import take
-from ..dae._problem import AbstractEquations, AbstractFactors
+from ..dae._blocks import factor_blocks
+from ..dae._indexing import add_at, take
+from ..dae._problem import AbstractEquations, AbstractFactors, Change, Matrix
 from ..devices._network import DynamicLine
 from ..devices._phasor import Phasor
 from ._banks import Bank, Fields, Router
 from ._layout import Layout
 from ._packing import join
+from ._pattern import FRAME_SIGNALS
+from ._ports import Section
 
 Vector = Float[Array, " unknowns"]
-_FRAME_SIGNALS = {"machine": "speed", "forming": "frequency"}
 _LEAK = 1e-8  # pu to ground at each bus while anything is open, so that a dead bus reads zero.
 
 
-def terminals(
-    layout: Layout, voltage: Phasor, remote_voltage: Phasor, frame_speed: Array
+def _terminals(
+    layout: Layout, units: Any, remotes: Any, voltage: Phasor, remote_voltage: Phasor, speed: Array
 ) -> Router:
-    """Return a router that holds what each unit sees of the network."""
+    """Return a router that holds what some units see of the network."""
     router = Router(len(layout.units))
-    router.give(np.arange(len(layout.units)), {"voltage": voltage, "frame_speed": frame_speed})
-    router.give(layout.remotes, {"remote_voltage": remote_voltage})
+    router.give(units, {"voltage": voltage, "frame_speed": speed})
+    router.give(remotes, {"remote_voltage": remote_voltage})
     return router
 
 
 def at_buses(layout: Layout, voltage: Phasor, frame_speed: Any) -> Router:
-    """Return `terminals`, given the voltage of each bus."""
+    """Return a router that holds what each unit sees, given the voltage of each bus."""
     near = jax.tree.map(lambda v: take(v, layout.bus), voltage)
     far = jax.tree.map(lambda v: take(v, layout.remote_bus), voltage)
-    return terminals(layout, near, far, jnp.full(len(layout.units), frame_speed))
+    units = np.arange(len(layout.units))
+    return _terminals(layout, units, layout.remotes, near, far, jnp.full(len(units), frame_speed))
 
 
 def give_ratings(layout: Layout, fixed: Fields, router: Router) -> None:
@@ -50,12 +53,17 @@ def give_ratings(layout: Layout, fixed: Fields, router: Router) -> None:
 
 
 def give_outputs(
-    layout: Layout, fixed: Fields, live: Fields, states: Fields, router: Router
+    layout: Layout,
+    fixed: Fields,
+    live: Fields,
+    states: Fields,
+    router: Router,
+    banks: Sequence[Bank] | None = None,
 ) -> list[dict[str, Any]]:
     """Evaluate the outputs of each bank in turn, adding them to `router`."""
     outputs = []
     give_ratings(layout, fixed, router)
-    for bank in layout.banks:
+    for bank in layout.banks if banks is None else banks:
         outputs.append(bank.call("outputs", fixed, live, bank.states(states), router))
         router.give(bank.units, outputs[-1])
     return outputs
@@ -67,50 +75,58 @@ def unit_scale(layout: Layout, fixed: Fields) -> Float[Array, " units"]:
     return jnp.concatenate([ratings, jnp.ones(len(layout.units) - layout.n_generators)])
 
 
-def _spread(layout: Layout, pieces: list[tuple[np.ndarray, Array]]) -> Float[Array, " units"]:
-    """Return a value for each unit: that of its piece, or zero."""
-    router, everyone = Router(len(layout.units)), np.arange(len(layout.units))
-    for units, value in pieces:
-        router.give(units, {"value": value})
-    rest = router.lacking("value", everyone)
-    router.give(rest, {"value": jnp.zeros(len(rest))})
-    return router.fetch("value", everyone)
+def _fetch(router: Router, name: str, units: np.ndarray, blank: Callable[[Array], Any]) -> Any:
+    """Return a signal of some units, which is `blank(zeros)` for those that do not give it."""
+    rest = router.lacking(name, units)
+    if len(rest) == len(units):
+        return blank(jnp.zeros(len(units)))
+    router.give(rest, {name: blank(jnp.zeros(len(rest)))})
+    return router.fetch(name, units)
 
 
-@partial(jax.jit, static_argnums=0)
-def _elements(layout: Layout, fixed: Array, live: Array, local: Array, ports: Array) -> Any:
-    """Return the right-hand sides of the states, what each port adds before its gain, and the
+def _spread(layout: Layout, pieces: list[tuple[np.ndarray, Array]], units: np.ndarray) -> Array:
+    """Return a value for each of `units`: that of its piece, or zero."""
+    router = Router(len(layout.units))
+    for own, value in pieces:
+        router.give(own, {"value": value})
+    return _fetch(router, "value", units, lambda zeros: zeros)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _units(
+    layout: Layout, section: Section, fixed: Array, live: Array, local: Array | None, ports: Array
+) -> tuple[list[Array], list[Array], Array]:
+    """Return the states' right-hand sides, what the units' ports add before their gains, and the
     regime.
     """
     parameters = layout.fixed.split(fixed), layout.live.split(live)
-    states = layout.local.split(local)
-    real, imag, slip, far_real, far_imag, frame_slip = layout.ports.split(ports)
-    router = terminals(layout, Phasor(real, imag), Phasor(far_real, far_imag), 1 + slip)
-    outputs = dict(
-        zip(layout.banks, give_outputs(layout, *parameters, states, router), strict=True)
+    states = [] if local is None else layout.local.split(local)
+    real, imag, slip, *far, _ = section.ports.split(ports)
+    router = _terminals(
+        layout, section.units, section.remotes, Phasor(real, imag), Phasor(*far), 1 + slip
     )
-    rates, regimes = zip(
-        *(bank.call("dynamics", *parameters, bank.states(states), router) for bank in layout.banks),
-        strict=True,
-    )
-
-    near = router.fetch("injection", np.arange(len(layout.units)))
-    silent = router.lacking("remote_injection", layout.remotes)
-    router.give(silent, {"remote_injection": Phasor(*jnp.zeros((2, len(silent))))})
-    far = (
-        router.fetch("remote_injection", layout.remotes)
-        if len(far_real)
-        else Phasor(far_real, far_imag)
+    outputs = give_outputs(layout, *parameters, states, router, section.banks)
+    results = [
+        bank.call("dynamics", *parameters, bank.states(states), router) for bank in section.banks
+    ]
+    near, far = (
+        _fetch(router, name, units, lambda zeros: Phasor(zeros, zeros))
+        for name, units in (("injection", section.units), ("remote_injection", section.remotes))
     )
     slips = [
-        (bank.units, outputs[bank][signal] - 1)
-        for role, signal in _FRAME_SIGNALS.items()
-        for bank in layout.with_role(role)
+        (bank.units, given[FRAME_SIGNALS[role]] - 1)
+        for bank, given in zip(section.banks, outputs, strict=True)
+        if (role := bank.part.skeleton.role) in FRAME_SIGNALS
     ]
-    contributions = [near.real, near.imag, _spread(layout, slips), far.real, far.imag, -frame_slip]
-    rows = [*jax.tree.leaves(rates), layout.base_speed * frame_slip]
-    regime = join([jnp.zeros(0, jnp.int32), *jax.tree.leaves(regimes)])
-    return layout.local.join(rows), jnp.concatenate(contributions), regime
+    contributions = [
+        near.real,
+        near.imag,
+        _spread(layout, slips, section.units),
+        far.real,
+        far.imag,
+    ]
+    regime = join([jnp.zeros(0, jnp.int32), *jax.tree.leaves([regime for _, regime in results])])
+    return jax.tree.leaves([rates for rates, _ in results]), contributions, regime
 
 
 def _of_branches(layout: Layout) -> Bool[np.ndarray, " states"]:
@@ -121,7 +137,8 @@ class GridEquations(AbstractEquations):
     """The equations between two events.
 
     Attributes:
-        gain: For each port, what turns its unit's output into a term of the shared equation.
+        gain: For each active and then each passive port, what turns its unit's output into a term
+            of the shared equation.
         switches: Whether there may be faults and open branches, whose terms are otherwise left out.
     """
 
@@ -135,38 +152,50 @@ class GridEquations(AbstractEquations):
     def _online(self) -> Bool[Array, " units"]:
         return take(self.live, self.layout.live.indices[self.layout.online_field]) > 0.5
 
-    def _function(self, local: Array, ports: Array) -> tuple[Array, Array]:
-        return self._evaluate(local, ports)[:2]
-
-    def _evaluate(self, local: Array, ports: Array) -> tuple[Array, Array, Array]:
-        rows, contributions, regime = _elements(self.layout, self.fixed, self.live, local, ports)
-        contributions = self.gain * contributions
-        if not self.switches:
-            return rows, contributions, regime
-        layout, online = self.layout, self._online()
-        g, b = (take(self.live, index) for index in layout.live.indices[layout.fault_field])
-        voltage = Phasor(*(take(ports, index) for index in layout.bus_ports))
-        lost = voltage * Phasor(g + _LEAK * ~online.all(), b)
-        contributions = contributions.at[layout.bus_ports.ravel()].add(
-            -jnp.concatenate([lost.real, lost.imag]), unique_indices=True
-        )
-        if _of_branches(layout).any():  # An open line's current is zero, and recloses from there.
-            opened = ~take(online, layout.owner) & _of_branches(layout)
+    def _active(self, entries: Array) -> tuple[Array, Array]:
+        """Return the results of the active units and the frame, and the regime."""
+        layout = self.layout
+        local, ports = jnp.split(entries, [layout.local.size])
+        rates, terms, regime = _units(layout, layout.active, self.fixed, self.live, local, ports)
+        frame_slip = ports[-1:]
+        rows = layout.local.join([*rates, layout.base_speed * frame_slip])
+        if self.switches and _of_branches(layout).any():
+            # An open line's current is zero, and recloses from there.
+            opened = ~take(self._online(), layout.owner) & _of_branches(layout)
             rows = jnp.where(jnp.append(opened, False), -local, rows)
-        return rows, contributions, regime
+        terms = self.gain[: len(ports)] * jnp.concatenate([*terms, -frame_slip])
+        return jnp.append(rows, terms), regime
+
+    def _passive(self, ports: Array) -> Array:
+        """Return what the passive units and the faults add."""
+        layout = self.layout
+        _, terms, _ = _units(layout, layout.passive, self.fixed, self.live, None, ports)
+        lost = Phasor(*jnp.zeros((2, layout.n_buses)))
+        if self.switches:
+            g, b = (take(self.live, index) for index in layout.live.indices[layout.fault_field])
+            voltage = Phasor(*(take(ports, index) for index in layout.passive.ports.indices[-1]))
+            lost = voltage * Phasor(g + _LEAK * ~self._online().all(), b)
+        return self.gain[-len(ports) :] * jnp.concatenate([*terms, -lost.real, -lost.imag])
 
     def rhs(self, t: Array, y: Vector) -> Vector:
-        return self.layout.structure.assemble(self._function, y)
+        return self.rhs_and_regime(t, y)[0]
 
     def rhs_and_regime(self, t: Array, y: Vector) -> tuple[Vector, Array]:
         structure = self.layout.structure
-        rows, contributions, regime = self._evaluate(*structure.spread(y))
-        return structure.gather(rows, contributions), regime
+        entries, ports = structure.spread(y)
+        results, regime = self._active(entries)
+        return structure.gather(results, self._passive(ports)), regime
 
     def factor(
-        self, t: Array, y: Vector, diagonal: Vector, rows: Array, columns: Vector
+        self, t: Array, y: Vector, matrix: Matrix, change: Change | None = None
     ) -> AbstractFactors:
-        return self.layout.structure.factor(self._function, y, diagonal, rows, columns)
+        layout = self.layout
+        if change is not None:
+            counts = jnp.zeros(len(layout.active.elements), jnp.int32)
+            counts = add_at(counts, layout.limited, change.switched.astype(jnp.int32))
+            change = change._replace(switched=counts > 0)
+        functions = (lambda entries: self._active(entries)[0]), self._passive
+        return factor_blocks(layout.structure, *functions, y, matrix, change)
 
     def active(self) -> Bool[Array, " unknowns"]:
         moving = take(self._online(), self.layout.owner) | _of_branches(self.layout)
@@ -196,13 +225,14 @@ class GridEquations(AbstractEquations):
 
 @jax.jit
 def _bounds(equations: GridEquations, y: Vector) -> tuple[Vector, Vector]:
-    lower, upper = jnp.full_like(y, -jnp.inf), jnp.full_like(y, jnp.inf)
+    local = equations.layout.local
+    lower, upper = ([end] * len(local.indices) for end in (-jnp.inf, jnp.inf))
     for bank, bounds in equations.each_bank("bounds", y):
-        for name, (low, high) in bounds.items():
-            index = equations.layout.local.indices[bank.named_state()[name]]
-            lower = lower.at[index].set(low, unique_indices=True)
-            upper = upper.at[index].set(high, unique_indices=True)
-    return lower, upper
+        for name, ends in bounds.items():
+            field = bank.named_state()[name]
+            lower[field], upper[field] = ends
+    free = jnp.full(len(y) - local.size, jnp.inf)
+    return jnp.append(local.join(lower), -free), jnp.append(local.join(upper), free)  # pyright: ignore[reportArgumentType]
 
 
 def _mass(layout: Layout, fixed: Fields, live: Fields) -> Vector:
@@ -237,14 +267,18 @@ def _gain(layout: Layout, values: Array, fixed: Fields, live: Fields) -> Float[A
             )
             for bank in layout.with_role(role)
         ]
-        return scale * _spread(layout, pieces)
+        return scale * _spread(layout, pieces, np.arange(len(scale)))
 
     machines = weights("machine")
     frame = jnp.where(machines.sum() > 0, machines, weights("forming"))
     frame = jnp.where(weights("source").sum() > 0, 0, frame)
     frame = frame / jnp.where(frame.sum() > 0, frame.sum(), 1)
-    far = take(scale, layout.remotes)
-    return jnp.concatenate([scale, scale, frame, far, far, jnp.ones(1)])
+    gains = []
+    for section in (layout.active, layout.passive):
+        near, far = take(scale, section.units), take(scale, section.remotes)
+        others = jnp.ones(section.ports.indices[-1].size)
+        gains += [near, near, take(frame, section.units), far, far, others]
+    return jnp.concatenate(gains)
 
 
 @partial(jax.jit, static_argnums=(0, 3))

@@ -14,11 +14,12 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from ..dae._blocks import BlockStructure, Element
+from ..dae._structure import BlockStructure
 from ._banks import Bank, is_phasor, make_banks
 from ._blueprint import Blueprint, Part, leaf_name
 from ._live import is_star_point
 from ._packing import Packing
+from ._ports import Section
 
 Positions = Int[np.ndarray, "..."]
 
@@ -52,10 +53,12 @@ class Layout:
         parameters: The slot of each path.
         unknown_names: The path of each unknown.
         owner: The unit of each state.
+        limited: For each entry of the regime, its unit's place among the active ones.
         remotes: The units that have a second bus.
         targets: For each kind of target, the index by which an event knows each name.
         windings: In a unit's column, the branches that open with it.
-        bus_ports: For each bus, some unit's ports to the two parts of its voltage.
+        active: The units that have states or several parts, and then the frame.
+        passive: The other units, and then a fault at each bus.
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -90,9 +93,16 @@ class Layout:
         self.n_values = self.fixed.size + self.live.size
         self.parameters = self._name_parameters()
         self.unknown_names, self.owner = self._name_unknowns()
-        self.ports = Packing()
-        self.structure = self._connect()
-        self.bus_ports = np.unique(self.structure.targets, return_index=True)[1][:-1].reshape(2, -1)
+        self.active, self.passive = self._sections()
+        limited = [bank.units for bank in self.banks if bank.results["dynamics"][1] is not None]
+        self.limited = np.searchsorted(self.active.units, np.concatenate([[], *limited]))
+        self.structure = BlockStructure(
+            (self.active.elements, self.active.targets),
+            (self.passive.elements, self.passive.targets),
+            2 * self.n_buses + 1,
+            pairs=np.arange(2 * self.n_buses).reshape(2, -1).T,
+            singular=bool(self.with_role("source")),
+        )
         self.targets = {
             "generator": {name: place[name] for name, _ in self.topology.generators},
             "branch": {name: place[name] for name, _, _ in self.topology.branches},
@@ -157,30 +167,23 @@ class Layout:
         ]
         return [*names, "frame.angle", *voltages, "frame.speed"], owner
 
-    def _connect(self) -> BlockStructure:
-        """Give each unit ports to its bus, the frame speed and any second bus; the frame, one."""
-        n, speed = self.n_buses, 2 * self.n_buses
-        everyone = np.arange(len(self.units))
-        groups = [
-            (everyone, self.bus),
-            (everyone, n + self.bus),
-            (everyone, np.full(len(everyone), speed)),
-            (self.remotes, self.remote_bus),
-            (self.remotes, n + self.remote_bus),
-            (np.array([len(everyone)]), np.array([speed])),
-        ]
-        local: list[list[int]] = [[] for _ in everyone] + [[self.frame_angle]]
-        ports: list[list[int]] = [[] for _ in local]
+    def _sections(self) -> tuple[Section, Section]:
+        states: list[list[int]] = [[] for _ in self.units]
         for state, unit in enumerate(self.owner):
-            local[unit].append(state)
-        for units, _ in groups:
-            for unit, port in zip(
-                units, self.ports.indices[self.ports.add(len(units))], strict=True
-            ):
-                ports[unit].append(port)
-        targets = np.concatenate([targets for _, targets in groups]).tolist()
-        elements = list(map(Element, local, ports))
-        return BlockStructure(elements, targets, speed + 1, pairs=np.arange(2 * n).reshape(2, n).T)
+            states[unit].append(state)
+        passive = [
+            bank
+            for bank in self.banks
+            if bank.state is None and all(len(self.units[i].parts) == 1 for i in bank.units)
+        ]
+        active, n = [bank for bank in self.banks if bank not in passive], self.n_buses
+        frame, faults = (
+            ([self.frame_angle], np.array([[2 * n]])),
+            ([], np.arange(2 * n).reshape(2, n)),
+        )
+        return Section(active, self.units, states, n, frame), Section(
+            passive, self.units, states, n, faults
+        )
 
 
 @lru_cache(maxsize=64)

@@ -7,12 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._errors import by_precision
 from ..devices._model import Limit
 from ._banks import Bank
 from ._layout import Layout
 
-_SLACK = 1e-9  # How far past a limit a unit may start, to allow for rounding.
-_MARGIN = 1e-6  # A widened limit is this far off, so that rounding does not switch it.
+# Each is for double and for single precision.
+SLACK = 1e-9, 2e-5  # How far past a limit a unit may start, to allow for rounding.
+_MARGIN = 1e-6, 5e-5  # A widened limit is this far off, so that rounding does not switch it.
 _LISTED = 20
 
 
@@ -29,7 +31,9 @@ def widen(bank: Bank, limits: Sequence[Limit], fixed: list[Array]) -> list[Array
         for end, side in _ends(limit):
             field = fields[end]
             passed = side * (limit.value - fixed[field]) > 0
-            fixed[field] = jnp.where(passed, limit.value + side * _MARGIN, fixed[field])
+            fixed[field] = jnp.where(
+                passed, limit.value + side * by_precision(*_MARGIN), fixed[field]
+            )
             rows.append(jnp.stack([limit.value, given[field]]))
     return rows
 
@@ -54,7 +58,7 @@ class Excess(NamedTuple):
     def of(layout: Layout, rows: Sequence[Array]) -> "Excess":
         needed, given = jnp.concatenate([jnp.zeros((2, 0)), *rows], axis=1)
         sides = np.array([side for _, _, side in _entries(layout)])
-        return Excess(needed, given, sides * (needed - given) > _SLACK)
+        return Excess(needed, given, sides * (needed - given) > by_precision(*SLACK))
 
     def _by_unit(self, layout: Layout) -> dict[str, list[str]]:
         found: dict[str, dict[str, str]] = {name: {} for name in layout.position}

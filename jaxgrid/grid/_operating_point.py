@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._errors import constant_unless, raise_unless, require_float64
+from .._errors import constant_unless, raise_unless
 from ._blueprint import Topology
 from ._case import Case
 from ._dispatch import network_of_grid, solve, supported, topology_of, within_limits
@@ -33,7 +33,6 @@ def power_flow(
         unsupported: With `"drop"`, the equipment in a case's `unsupported` is left out.
         throw: If false, a failure gives `ok` false and the starting voltages instead of an error.
     """
-    require_float64("A power flow")
     if not isinstance(grid, Case):
         if reactive_limits:
             raise ValueError("A system has no limits. Use `case.build(reactive_limits=True)`.")

@@ -6,14 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
 from jaxtyping import Array, Float
 
 from .._names import select
 from .._solution import Directory, Table
-from ..dae._blocks import take
+from ..dae._indexing import take
 from ..devices._phasor import Phasor
 from ._banks import Fields, is_phasor
+from ._dependence import follow
 from ._equations import at_buses, give_outputs, unit_scale
 from ._layout import Layout, scalar_names
 from ._schedule import GridDAE
@@ -59,11 +59,7 @@ class _Catalogue:
         unknowns = [shape(*index.shape) for index in self.fields]
         rest = shape(), shape(layout.fixed.size), shape(layout.live.size), shape(n)
         jaxpr = self.evaluate.trace(unknowns, *rest).jaxpr.jaxpr
-        needs = {var: frozenset({i}) for i, var in enumerate(jaxpr.invars[: len(unknowns)])}
-        for equation in jaxpr.eqns:
-            inputs = [needs.get(v, ()) for v in equation.invars if not isinstance(v, Literal)]
-            needs.update(dict.fromkeys(equation.outvars, frozenset().union(*inputs)))
-        self.needs = [needs.get(var, frozenset()) for var in jaxpr.outvars]  # pyright: ignore[reportArgumentType, reportCallIssue]
+        self.needs = follow(jaxpr, [frozenset({i}) for i in range(len(unknowns))])
 
         rank = {name: i for i, name in enumerate([*layout.topology.buses, *layout.position])}
         places = [

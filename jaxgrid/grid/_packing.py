@@ -11,6 +11,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from .._platform import on_cpu
+
 Item = TypeVar("Item")
 
 # XLA on a CPU computes up to this many arrays and their concatenation in one kernel, and otherwise
@@ -23,6 +25,8 @@ def _runs(items: Sequence[Item]) -> list[Sequence[Item]]:
 
 
 def join(vectors: Sequence[Array]) -> Array:
+    if not on_cpu():
+        return jnp.concatenate(vectors)
     return jnp.concatenate([lax.optimization_barrier(jnp.concatenate(r)) for r in _runs(vectors)])
 
 
@@ -49,12 +53,15 @@ class Packing:
 
     def add(self, *shape: int) -> int:
         """Append a field, and return its number."""
-        self.indices.append(self.size + np.arange(math.prod(shape)).reshape(shape))
+        # 32 bits, since JAX goes on with an array's first type when the precision changes.
+        places = np.arange(self.size, self.size + math.prod(shape), dtype=np.int32)
+        self.indices.append(places.reshape(shape))
         self.size += math.prod(shape)
         return len(self.indices) - 1
 
     def split(self, vector: Float[Array, " size"]) -> list[Array]:
-        fields = _split(tuple(index.size for index in self.indices), vector)
+        sizes = tuple(index.size for index in self.indices)
+        fields = _split(sizes, vector) if on_cpu() else lax.split(vector, sizes)
         return [x.reshape(index.shape) for x, index in zip(fields, self.indices, strict=True)]
 
     def join(self, fields: Sequence[Array]) -> Float[Array, " size"]:

@@ -12,8 +12,10 @@ from jax import lax
 from jaxtyping import Array, Bool, Complex, Float, Int
 
 from .._display import Text
-from .._errors import is_known
-from ..dae._blocks import BlockStructure, Element
+from .._errors import by_precision, is_known
+from ..dae._blocks import factor_border
+from ..dae._problem import Matrix
+from ..dae._structure import BlockStructure, Element
 from ..devices._network import StaticBranch
 from ..devices._phasor import Phasor
 from ._blueprint import Topology
@@ -23,7 +25,8 @@ from ._summaries import flow_summary
 Lookup: TypeAlias = Callable[[Sequence[str], str, float], Any]
 
 _MAX_ITERATIONS = 30
-_CONVERGED = 1e-9  # The last correction, in rad and pu. The error left is about its square.
+# The last correction, in rad and pu, by precision. The error left is about its square.
+_CONVERGED = 1e-9, 1e-3
 
 
 class Network(NamedTuple):
@@ -157,7 +160,7 @@ def _structure(topology: Topology) -> BlockStructure:
         t for t, (_, home) in zip(topology.regulated, topology.generators, strict=True) if t != home
     }
     pairs = np.array([(i, n + i) for i in range(n) if i not in afar], int)
-    return BlockStructure(elements, targets.tolist(), 2 * n, pairs=pairs)
+    return BlockStructure(([], []), (elements, targets.tolist()), 2 * n, pairs)
 
 
 def _shares(topology: Topology, network: Network) -> tuple[Array, Array, Array]:
@@ -211,7 +214,7 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
     demand = (power - per_bus(home, scheduled), current, impedance)
     data = (network.branches, demand, v_set, weight * holding)
 
-    def surplus(data: Any, local: Array, ports: Array) -> tuple[Array, Array]:
+    def surplus(data: Any, ports: Array) -> Array:
         """Return the power that each element puts into its buses."""
         branches, (power, current, impedance), v_set, weight = data
         a1, m1, a2, m2, _, own, q, _ = lax.split(ports, [m, m, m, m, n, n, g, g])
@@ -221,18 +224,17 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
         v = jnp.where(held, v_set, own)
         drawn = power + (current + impedance * v) * v
         powers = (near * into_near.conj(), far * into_far.conj(), -drawn, jnp.zeros(g), weight * q)
-        return local, jnp.concatenate(jax.tree.leaves(powers))
+        return jnp.concatenate(jax.tree.leaves(powers))
 
     def mismatch(data: Any, x: Array) -> Array:
-        return structure.assemble(eqx.Partial(surplus, data), x)
+        none, ports = structure.spread(x)
+        return structure.gather(none, surplus(data, ports))
 
     still = lax.stop_gradient(data)
 
     def factor(x: Array) -> Any:
-        fixed = jnp.asarray(~free, float)
-        return structure.factor(
-            eqx.Partial(surplus, still), x, fixed, jnp.asarray(free), jnp.ones(2 * n)
-        )
+        matrix = Matrix(jnp.asarray(~free, float), jnp.asarray(free), jnp.ones(2 * n))
+        return factor_border(structure, eqx.Partial(surplus, still), x, matrix)
 
     def iterate(state: Any) -> Any:
         x, _, _, count, best = state
@@ -244,10 +246,10 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
         return x + change / jnp.maximum(2 * size, 1), factors, size, count + 1, best
 
     start = jnp.concatenate([network.guess[1], jnp.where(held, 0, network.guess[0])])
-    x = lax.stop_gradient(start)
+    x, small = lax.stop_gradient(start), by_precision(*_CONVERGED)
     blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(factor, x))
     x, factors, size, _, best = lax.while_loop(
-        lambda state: (state[2] > _CONVERGED) & (state[3] < _MAX_ITERATIONS),
+        lambda state: (state[2] > small) & (state[3] < _MAX_ITERATIONS),
         iterate,
         (x, blank, jnp.ones(()), 0, jnp.full(2 * n, jnp.inf)),
     )
@@ -258,8 +260,8 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
     magnitude, due = jnp.where(held, v_set, x[n:]), weight * x[n + target] - share * limited
 
     dissent = jnp.where(regulating, jnp.abs(network.v_set - v_set[target]), 0)
-    converged = (size <= _CONVERGED) & (magnitude.min() > 0) & jnp.isfinite(x).all()
-    agreed, worst = ~(dissent.max() > 1e-9), jnp.argmax(jnp.abs(best))
+    converged = (size <= small) & (magnitude.min() > 0) & jnp.isfinite(x).all()
+    agreed, worst = ~(dissent.max() > by_precision(1e-9, 1e-6)), jnp.argmax(jnp.abs(best))
     evidence = (worst % n, jnp.abs(best[worst]), jnp.argmax(dissent), lax.stop_gradient(due))
     flow = PowerFlow(
         topology.buses,

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from .._errors import by_precision
 from ..dae._problem import AbstractDAE, count_before
 from ._changes import Changes
 from ._equations import GridEquations, grid_equations
@@ -21,7 +22,7 @@ class GridDAE(AbstractDAE):
 
     Attributes:
         live: The live values at the start. In time order, each of `targets` then `moves`.
-        tables: The masses and the gains after each number of changes, if those are few.
+        tables: The live values, masses and gains after each number of changes, if those are few.
         passed: For each piece, how many changes have passed, and the row of the inputs or -1.
     """
 
@@ -32,7 +33,7 @@ class GridDAE(AbstractDAE):
     live: Float[Array, " live"]
     targets: Int[Array, " changes"]
     moves: Float[Array, " changes"]
-    tables: tuple[Float[Array, "changes+1 unknowns"], Float[Array, "changes+1 ports"]] | None = None
+    tables: tuple[Float[Array, "changes+1 _"], ...] | None = None
     inputs: Inputs | None = None
     passed: Int[Array, "breaks+1 2"] | None = None
 
@@ -46,17 +47,17 @@ class GridDAE(AbstractDAE):
         return live.at[self.inputs.targets].set(driven, unique_indices=True)
 
     def equations(self, piece: Int[Array, ""]) -> GridEquations:
-        live = self.live_values(piece)
         if self.tables is None:
-            return grid_equations(self.layout, self.fixed, live, self.switches)
-        mass, gain = (table[piece] for table in self.tables)
+            return grid_equations(self.layout, self.fixed, self.live_values(piece), self.switches)
+        live, mass, gain = (table[piece] for table in self.tables)
         return GridEquations(mass, self.layout, self.fixed, live, gain, self.switches)
 
 
 def _snapped(at: Float[Array, " n"], ts: Float[Array, " times"]) -> Float[Array, " n"]:
     """A sample that only rounding puts after a change is still meant to be from before it."""
     due, samples = jax.lax.stop_gradient((at, ts))
-    near = samples[count_before(samples, due + 1e-12 * (1 + jnp.abs(due)), inclusive=True) - 1]
+    rounding = by_precision(1e-12, 2e-7) * (1 + jnp.abs(due))
+    near = samples[count_before(samples, due + rounding, inclusive=True) - 1]
     return jnp.where(near > due, near + (at - due), at)
 
 
@@ -84,7 +85,7 @@ def schedule(
     if inputs is None:
         if len(at) <= _TABULATED:
             pieces = jax.vmap(dae.equations)(jnp.arange(len(at) + 1))
-            dae = replace(dae, tables=(pieces.mass, pieces.gain))
+            dae = replace(dae, tables=(pieces.live, pieces.mass, pieces.gain))
         return dae, jnp.append(sound, True)
 
     fit = jnp.isfinite(inputs.values).all() & (jnp.diff(inputs.ts, prepend=ts[0]) >= 0).all()

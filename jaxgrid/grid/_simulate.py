@@ -14,11 +14,11 @@ from .._compile import jit
 from .._errors import (
     SimulationError,
     as_floats,
+    by_precision,
     check_positive,
     constant_unless,
     is_known,
     raise_unless,
-    require_float64,
 )
 from .._names import Patterns, as_patterns
 from .._solution import Solution, check_times
@@ -35,7 +35,20 @@ from ._synchronism import OutOfStep, frequency_signals
 from ._system import System
 
 TOLERANCE = 5e-7
+_SINGLE_TOLERANCE = 3e-6  # The tightest that rounding leaves room for in single precision.
 _MAX_VALUES, _MAX_STEPS = 2**31, 10**8  # They take 16 GB and 0.8 GB.
+
+
+def _within_reach(tolerance: Any) -> Any:
+    return by_precision(True, tolerance >= 0.999 * _SINGLE_TOLERANCE)
+
+
+def _out_of_reach(tolerance: Any) -> ValueError:
+    return ValueError(
+        f"JAX is computing in float32, which cannot reach a tolerance of {tolerance:.3g}. Call "
+        '`jax.config.update("jax_enable_x64", True)` at the start of your program, or give `rtol` '
+        f"and `atol` of {_SINGLE_TOLERANCE:g} or more, such as 1e-4."
+    )
 
 
 class _Outcome(NamedTuple):
@@ -45,8 +58,11 @@ class _Outcome(NamedTuple):
     sound: Bool[Array, " changes+1"]
     event: Int[Array, " changes"]
     report: Report
+    tolerance: Float[Array, ""]
 
     def explain(self, layout: Layout) -> Exception:
+        if not _within_reach(self.tolerance):
+            return _out_of_reach(self.tolerance)
         if not self.start.ok:
             return self.start.explain(layout)
         if not self.sound[-1]:
@@ -134,7 +150,7 @@ def simulate(
             default they are in the frame that turns at nominal frequency.
         start: When the run starts, s, if that is before the first sample.
         rtol: Relative tolerance of a step.
-        atol: Absolute tolerance of a step.
+        atol: Absolute tolerance of a step. In single precision both must be 3e-6 or more.
         solver: `jaxgrid.dae.Kvaerno5()` by default; or `Kvaerno3()` or `Kvaerno4()`.
         max_step: The longest step, s.
         max_steps: The run fails after this many steps: 20,000, and 20 more for each input time.
@@ -148,7 +164,6 @@ def simulate(
         SimulationError: If the solver fails. Under `jit` or `vmap`, JAX wraps the message of a
             failure at run time in its own `JaxRuntimeError`.
     """
-    require_float64("A simulation")
     if not isinstance(system, System):
         raise ValueError(
             f"`simulate` takes a System, not a {type(system).__name__}. Call `case.build()`."
@@ -173,6 +188,9 @@ def simulate(
     check_positive(atol=atol, max_step=max_step, max_steps=max_steps, max_angle=max_angle)
     if np.ndim(rtol) or (is_known(rtol) and np.asarray(rtol) != 0):
         check_positive(rtol=rtol)
+    for tolerance in (rtol, atol):
+        if is_known(tolerance) and not _within_reach(float(np.asarray(tolerance))):
+            raise _out_of_reach(float(np.asarray(tolerance)))
     selection = choose(layout, as_patterns(outputs), frame)
     _check_size(selection, len(times), max_steps)
 
@@ -205,7 +223,8 @@ def _run(
     start, rtol, atol, max_step, max_angle = settings
     span = jnp.concatenate([start[None], ts])
     dae, sound = schedule(layout, steady.values, changes, inputs, span)
-    started = diagnosis.ok & sound.all()
+    tolerance = jnp.minimum(rtol, atol)
+    started = diagnosis.ok & sound.all() & _within_reach(tolerance)
     reached = jnp.where(started, span, start)  # A run that cannot start takes no step.
     samples, report = integrate(
         dae,
@@ -247,4 +266,5 @@ def _run(
             k: getattr(report, k) for k in ("steps", "rejected", "factorisations", "iterations")
         },
     )
-    return solution, _Outcome(diagnosis, sound, changes.event, report._replace(step_times=None))
+    report = report._replace(step_times=None)
+    return solution, _Outcome(diagnosis, sound, changes.event, report, tolerance)

@@ -10,17 +10,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._compile import jit
-from .._errors import constant_unless
-from ..dae._blocks import take
+from .._errors import by_precision, constant_unless
+from ..dae._indexing import take
 from ..dae._integrate import zero_tangent
 from ..devices._phasor import Phasor
 from ._equations import at_buses, give_ratings, grid_equations, unit_scale
 from ._layout import Layout
-from ._limits import Excess, widen
+from ._limits import SLACK, Excess, widen
 from ._power_flow import Network, Verdict, solve_power_flow
 
-_AT_REST = 1e-6  # The largest right-hand side that still counts as a steady state.
-_SLACK = 1e-9  # How far past a bound a unit may start, to allow for rounding.
+_AT_REST = 1e-6, 0.05  # By precision, the largest right-hand side that counts as a steady state.
 _RULES = {"positive": "positive", "non_negative": "zero or more", "limit": "a number"}
 
 
@@ -113,8 +112,9 @@ def _check_parameters(layout: Layout, values: Array) -> Finding:
 
 
 def _outside(value: Array, lower: Array, upper: Array) -> Finding:
-    above = value > upper + _SLACK
-    return Finding.first(above | (value < lower - _SLACK), value, jnp.where(above, upper, lower))
+    slack = by_precision(*SLACK)
+    above = value > upper + slack
+    return Finding.first(above | (value < lower - slack), value, jnp.where(above, upper, lower))
 
 
 def _settle(layout: Layout, values: Array) -> tuple[SteadyState, Diagnosis]:
@@ -154,7 +154,7 @@ def _settle(layout: Layout, values: Array) -> tuple[SteadyState, Diagnosis]:
         values[layout.may_widen] > 0.5,
     )
     bound = _outside(y, *(equations.bounds(t, y) or (y, y)))
-    rest = Finding.first(~(jnp.abs(rhs) < _AT_REST), rhs)
+    rest = Finding.first(~(jnp.abs(rhs) < by_precision(*_AT_REST)), rhs)
     failed = parameter.failed | bound.failed | rest.failed | (limits.passed.any() & ~may_widen)
     ok = verdict.converged & verdict.agreed & ~failed
     return steady, Diagnosis(parameter, verdict, limits, may_widen, bound, rest, ok)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..dae._blocks import take
+from ..dae._indexing import take
 from ._banks import is_phasor
 from ._layout import Layout
 from ._live import island_labels

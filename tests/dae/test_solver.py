@@ -9,6 +9,14 @@ from scipy.integrate import solve_ivp
 
 from jaxgrid import dae
 
+pytestmark = pytest.mark.device
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def platform(request, code_for):
+    with code_for(request.param):
+        yield
+
 
 def decay(t, y, args, piece):
     """x' = -z with 0 = x^2 - z, which gives x = 1 / (1 + t)."""
@@ -45,7 +53,7 @@ def solve_robertson(k, stops=DECADES):
     return dae.integrate(problem, jnp.array([1.0, 0.0, 0.3]), DECADES, rtol=1e-8, atol=1e-13)
 
 
-def test_robertson_dae_matches_radau_on_its_ode_form():
+def test_robertson_dae_matches_radau_on_its_ode_form(platform):
     def ode(t, y):
         a, b, c = y
         return [1e4 * b * c - 0.04 * a, 0.04 * a - 1e4 * b * c - 3e7 * b**2, 3e7 * b**2]
@@ -61,7 +69,7 @@ def test_robertson_dae_matches_radau_on_its_ode_form():
     np.testing.assert_allclose(interpolated[:, 1], expected[:, 1], rtol=2e-5, atol=1e-12)
 
 
-def test_a_failed_member_holds_its_state_and_spoils_no_other():
+def test_a_failed_member_holds_its_state_and_spoils_no_other(platform):
     ys, report = jax.vmap(solve_robertson)(jnp.stack([RATES, RATES * jnp.nan, 2 * RATES]))
     assert report.ok.tolist() == [True, False, True]
     assert np.isfinite(ys).all()
@@ -108,7 +116,7 @@ def switched_loss(p):
 
 
 @pytest.mark.parametrize("mode", [jax.grad, jax.jacfwd])
-def test_derivatives_in_everything_match_central_differences(mode):
+def test_derivatives_in_everything_match_central_differences(mode, platform):
     """In an argument, a mass, a break's time, the start, a sample time and a bound that is met."""
     p, loss = jnp.array([0.8, 0.7, 1.55, 0.3, 5.0, 1.1]), jax.jit(switched_loss)
     expected = np.array([(loss(p + d) - loss(p - d)) / 2e-3 for d in 1e-3 * np.eye(6)])
@@ -116,7 +124,7 @@ def test_derivatives_in_everything_match_central_differences(mode):
     np.testing.assert_allclose(jax.jit(mode(switched_loss))(p), expected, rtol=1e-4)
 
 
-def test_a_bounded_state_does_not_wind_up():
+def test_a_bounded_state_does_not_wind_up(platform):
     """x' = cos t stops at 1/2 and leaves as soon as its rate turns, at t = pi / 2."""
     bounds = (jnp.array([-jnp.inf]), jnp.array([0.5]))
     problem = dae.DAE(lambda t, *_: jnp.cos(t)[None], jnp.ones(1), bounds=bounds)

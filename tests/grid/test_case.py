@@ -74,11 +74,19 @@ def test_bad_records_are_named(case, field, record, message):
         replace(case, **{field: [*getattr(case, field), record]}).build()
 
 
-def test_single_precision_is_refused(case, system):
-    with jax.enable_x64(False):
-        for attempt in (case.build, lambda: jg.simulate(system, [0, 1])):
-            with pytest.raises(ValueError, match="jax_enable_x64"):
-                attempt()
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda system: jg.simulate(system, [0, 1]),
+        lambda system: jg.simulate(system, [0, 1], rtol=1e-4, throw=False),
+        jg.modes,
+        jg.screen,
+        lambda system: jg.critical_clearing_time(system, "bus_1"),
+    ],
+)
+def test_single_precision_is_refused_where_it_cannot_serve(system, attempt):
+    with jax.enable_x64(False), pytest.raises(ValueError, match=r"float32.*jax_enable_x64"):
+        attempt(system)
 
 
 def test_get_and_set(system):

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 
+from ..._errors import by_precision
 from .._blocks import Blocks
 from .._diagram import AbstractDiagram, flag
 from .._model import Limit, Named, Signals, Start, limit, non_negative, positive, set_point, signed
@@ -81,8 +82,9 @@ class REGCA1(AbstractDiagram):
         if self.Lvplsw:
             ends = (None, self._ceiling(b.lag("measured", abs(s.voltage), self.Tfltr)))
         b.servo("ip", s.ip_command, self.Tg, (None, "Rrpwr"), ends)
-        slowest = jnp.where(self.q0 < -1e-9, self.Iqrmin, -jnp.inf)
-        fastest = jnp.where(self.q0 > 1e-9, self.Iqrmax, jnp.inf)
+        rounding = by_precision(1e-9, 1e-6)
+        slowest = jnp.where(self.q0 < -rounding, self.Iqrmin, -jnp.inf)
+        fastest = jnp.where(self.q0 > rounding, self.Iqrmax, jnp.inf)
         b.servo("iq", s.iq_command, self.Tg, (slowest, fastest))
         return {}
 

@@ -1,0 +1,77 @@
+"""What a solve keeps of its accepted steps: samples, times and checkpoints."""
+
+from typing import Any, NamedTuple
+
+import equinox.internal as eqxi
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from .._platform import on_cpu
+from ._clock import Time
+from ._control import Control
+from ._problem import Count, Flag, Vector, count_before
+from ._tableau import polynomial
+
+_WINDOW = 32  # Samples that an accelerator writes at once.
+
+
+def _put(table: Array, row: Array, wanted: Array, value: Array) -> Array:
+    return table.at[jnp.where(wanted, row, len(table))].set(
+        value, mode="drop", wrap_negative_indices=False
+    )
+
+
+class Record(NamedTuple):
+    """The results so far.
+
+    Attributes:
+        sampled: How many samples have been written.
+        times: The start, then the end of each accepted step.
+        checkpoints: For derivatives: the `extra` of each of those times, and the state every
+            `stride` steps.
+    """
+
+    samples: Float[Array, "times saved"]
+    sampled: Count
+    times: Float[Array, " max_steps+1"]
+    checkpoints: tuple[Float[Array, " max_steps+1"], Float[Array, "checkpoints n"]] | None
+
+    @staticmethod
+    def empty(ts: Array, y0: Vector, n_saved: int, max_steps: int, stride: int | None) -> "Record":
+        times, checkpoints = jnp.full(max_steps + 1, ts[0]), None
+        if stride is not None:
+            checkpoints = jnp.zeros_like(times), jnp.tile(y0, (max_steps // stride + 1, 1))
+        return Record(jnp.zeros((len(ts), n_saved)), jnp.zeros((), int), times, checkpoints)
+
+    def add(
+        self,
+        accepted: Flag,
+        step: Control,
+        curve: Float[Array, "5 saved"],
+        y1: Vector,
+        ts: Float[Array, " times"],
+        stride: int | None,
+    ) -> "Record":
+        """Return the record with a step in it, if that is `accepted`."""
+        n, checkpoints, h = step.steps + 1, self.checkpoints, step.end.since(step.start)
+        if checkpoints is not None and stride is not None:
+            checkpoints = (
+                _put(checkpoints[0], n, accepted, step.end.extra),
+                _put(checkpoints[1], n // stride, accepted & (n % stride == 0), y1),
+            )
+        due = jnp.where(accepted, count_before(ts, step.end.t, inclusive=True), self.sampled)
+        window = 1 if on_cpu() else _WINDOW
+
+        def write(state: Any) -> Any:
+            samples, first = state
+            rows = first + jnp.arange(window)
+            s = Time.at(ts.at[rows].get(mode="clip")).since(step.start) / (h + (h == 0))
+            values = jax.vmap(polynomial, (None, 0))(curve, s)
+            return _put(samples, rows, rows < due, values), first + window
+
+        state = (self.samples, self.sampled)
+        state = state if on_cpu() else write(state)  # It spares most steps a test on the host.
+        samples, _ = lax.while_loop(lambda state: eqxi.unvmap_any(state[1] < due), write, state)
+        return Record(samples, due, _put(self.times, n, accepted, step.end.t), checkpoints)
