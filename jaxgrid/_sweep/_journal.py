@@ -10,13 +10,13 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from .._version import __version__
 from ._result import STATUSES, Rows
 
 _FORMAT = 1
@@ -41,7 +41,7 @@ class Journal:
             "format": _FORMAT,
             "scenarios": identity.hex(),
             "results": [[path, x.dtype.name, list(x.shape)] for path, x in shapes.items()],
-            "versions": [version("jaxgrid"), jax.__version__],
+            "versions": [__version__, jax.__version__],
         }
         self._record = np.dtype([("", x.dtype.newbyteorder("<"), x.shape) for x in shapes.values()])
         self._fields: tuple[str, ...] = self._record.names or ()

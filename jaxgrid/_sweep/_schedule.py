@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import closing, nullcontext
+from functools import partial
 from itertools import cycle, islice
 from typing import Any
 
@@ -16,13 +17,13 @@ from jaxtyping import Int
 
 from .._errors import is_known
 from .._interrupt import keeping, uninterrupted
+from .._platform import for_platform, on_cpu, platform
 from .._progress import progress
 from ._batches import Batches
 from ._hosts import exchange, own_share
 from ._journal import Journal
 from ._result import OK, STATUSES, Rows, SweepResult, Table
 
-_ACCELERATOR_BATCH = 64
 _MAX_BYTES = 2**34
 _GRACE = 0.1  # s that Ctrl-C waits for the batches in hand.
 
@@ -46,7 +47,8 @@ def sweep(
         scenarios: A pytree of arrays or lists, such as a dict, with a first axis of scenarios.
         folder: It keeps results as they finish. The same call resumes from it.
         batch_size: How many scenarios go through `vmap` together: 1 on a CPU, where a simulation
-            gains nothing from more, and 64 on an accelerator.
+            gains nothing from more, and on an accelerator as many as suit its memory. It is halved
+            whenever memory runs out.
         workers: How many batches run at once on this host: one for each core or accelerator.
     """
     result = sweep_quietly(fn, scenarios, folder, batch_size, workers, "Sweep")
@@ -74,9 +76,9 @@ def sweep_quietly(
         if value is not None and not (isinstance(value, int | np.integer) and value > 0):
             raise ValueError(f"`{name}` is {value!r}, but must be a positive whole number.")
     scenarios, count = _as_arrays(scenarios)
-    devices, on_cpu = jax.local_devices(), jax.default_backend() == "cpu"
-    size = min(count, batch_size or (1 if on_cpu else _ACCELERATOR_BATCH))
-    batches = Batches(fn, scenarios, size)
+    devices = jax.local_devices(backend="cpu" if on_cpu() else None)
+    places = list(islice(cycle(devices), workers or (_cores() if on_cpu() else len(devices))))
+    batches = Batches(fn, scenarios, batch_size, places)
     shapes = list(batches.shapes.values())
     if not shapes:
         raise ValueError("The function returns no array. Return a number, a dict or a Solution.")
@@ -96,7 +98,6 @@ def sweep_quietly(
         return SweepResult(values, status, dict(sorted(table.errors.items())))
 
     own = own_share(table, identity)
-    places = list(islice(cycle(devices), workers or (_cores() if on_cpu else len(devices))))
     with (
         keeping("the sweep so far, in which the other scenarios are 'pending'", result),
         progress(description, len(own), "scenario") as bar,
@@ -166,11 +167,14 @@ def _finished(
     batches: Batches, positions: Int[np.ndarray, " own"], devices: list[Any]
 ) -> Generator[Rows | None]:
     """Yield each batch as it ends, and `None` while waiting. Each worker has one in hand."""
-    pieces = (positions[i : i + batches.size] for i in range(0, len(positions), batches.size))
-    double = jax.config.read("jax_enable_x64")
+    size = batches.size
+    pieces = (positions[i : i + size] for i in range(0, len(positions), size))
+    double, target = jax.config.read("jax_enable_x64"), platform()
+    # The usual platform stays unset, so that the caller's cached traces serve.
+    suited = nullcontext if target == jax.default_backend() else partial(for_platform, target)
 
     def run(piece: np.ndarray, device: Any) -> Rows:
-        with jax.enable_x64(double):  # A thread does not inherit the caller's context.
+        with jax.enable_x64(double), suited():  # A thread does not inherit the caller's context.
             return batches.run(piece, device)
 
     pool, running = ThreadPoolExecutor(len(devices)), {}
