@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/frequency_study.py
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
+
+# It installs nothing: `PYTHON` must have the dependencies, pytest, hypothesis and a GPU's JAX.
+gpu-check:
+	@$(PYTHON) -c 'import jax; print("Checking on", jax.devices())'
+	$(PYTHON) benchmarks/scaling.py --quick
+	$(PYTHON) -m pytest -o addopts=--import-mode=importlib -m device tests/test_device.py tests/dae
 
 lint: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[lint]"

@@ -102,8 +102,11 @@ def against_ida(buses: int) -> list[Row]:
     speeds = [name for name in study.outputs if name.endswith(".speed")]
     run = ours(study.system(POINT), study.ts, study.events, speeds)
     runs = at_tolerances("jaxgrid", run, STUDY_TOLERANCES)
-    runs |= at_tolerances("IDA", peer_ida.solver(study, POINT), STUDY_TOLERANCES)
-    return measure(runs, run(1e-9))
+    ida = peer_ida.Solver(study, POINT)
+    rows = measure(runs | at_tolerances("IDA", ida.run, STUDY_TOLERANCES), run(1e-9))
+    best = fastest(pd.DataFrame(rows), "IDA", STUDY_ERROR_MHZ)
+    rows[best.name]["python_share"] = ida.python_share(float(best.setting.split()[-1]))
+    return rows
 
 
 def against_andes(name: str) -> list[Row]:
@@ -136,6 +139,7 @@ def fastest(rows: pd.DataFrame, program: str, error: float) -> Any:
 
 def comparison(results: pd.DataFrame) -> str:
     heads = ["Case", "Peer", "Time, s", "Error, mHz", "jaxgrid", "Time, s", "Error, mHz", "Ratio"]
+    heads += ["Peer's time in Python", "Ratio without it"]
     lines = [heads, ["---"] * len(heads)]
     for name, rows in results.groupby("case", sort=False):
         if "IDA" in rows.program.values:
@@ -147,7 +151,9 @@ def comparison(results: pd.DataFrame) -> str:
             own = fastest(rows, "jaxgrid", error)
             cells = [name, f"{peer.program}, {peer.setting}", f"{peer.seconds:.3f}"]
             cells += [f"{peer.error_mhz:.2g}", own.setting, f"{own.seconds:.3f}"]
-            lines.append([*cells, f"{own.error_mhz:.2g}", f"{peer.seconds / own.seconds:.1f}"])
+            ratio, share = peer.seconds / own.seconds, peer.get("python_share", math.nan)
+            net = ["", ""] if math.isnan(share) else [f"{share:.0%}", f"{ratio * (1 - share):.1f}"]
+            lines.append([*cells, f"{own.error_mhz:.2g}", f"{ratio:.1f}", *net])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 

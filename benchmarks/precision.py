@@ -1,7 +1,6 @@
 """What single precision, which TPUs need, costs each part of jaxgrid in accuracy.
 
-Each precision runs in a process of its own. jaxgrid refuses to simulate in single precision, so
-this lifts that check, and loosens those on the start to what rounding allows.
+Each precision runs in a process of its own.
 """
 
 import multiprocessing
@@ -16,7 +15,7 @@ import numpy as np
 import jaxgrid as jg
 
 POINT, SPEEDS = {"cig": 0.5, "gfm": 0.25}, "gen_*.speed"
-TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6)
+TOLERANCES = (1e-3, 1e-4, 1e-5, 3e-6)
 
 
 def simulations(tolerances: tuple[float, ...]) -> dict[str, Any]:
@@ -70,12 +69,7 @@ def in_double(folder: Path) -> tuple[Any, Any]:
 
 
 def in_single(folder: Path) -> tuple[Any, Any]:
-    from jaxgrid.grid import _case, _operating_point, _power_flow, _simulate, _start
-
     jg.speed_up_compiles()
-    for module in (_case, _operating_point, _simulate):
-        module.require_float64 = lambda task: None
-    _power_flow._CONVERGED, _start._AT_REST, _start._SLACK = 1e-4, 0.1, 1e-5
     return simulations(TOLERANCES), jax.device_get(learned(folder))
 
 
@@ -93,10 +87,12 @@ def main() -> None:
         slope = np.linalg.norm(found[1] - reference[1]) / np.linalg.norm(reference[1])
         return f"{1e3 * np.abs(found[0] - reference[0]).max():.2g} | {slope:.2%}"
 
-    print("| Case | Tolerance | Double: mHz | Gradient | Single: mHz | Gradient |")
-    print("|---" * 6 + "|")
+    heads = ("Double's error", "Single's error", "Single less double")
+    print("| Case | Tolerance |", *(f"{head}, mHz | Gradient |" for head in heads))
+    print("|---" * 8 + "|")
     for name, tolerance in single:
         cells = [errors(runs[name, tolerance], double[name, 1e-9]) for runs in (double, single)]
+        cells.append(errors(single[name, tolerance], double[name, tolerance]))
         print(f"| {name} | {tolerance:g} | {' | '.join(cells)} |")
     change = {name: np.abs(rounded[name] - exact[name]).max() for name in exact}
     print(f"\nSurrogate: frequencies change by {1e3 * change['surrogate']:.2g} mHz.")

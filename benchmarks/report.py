@@ -22,7 +22,10 @@ _BATCHES = (
     ("Buses", "buses", 1, "d"),
     ("Batch", "batch", 1, "d"),
     ("Compile, s", "compile_s", 1, ".0f"),
-    ("Run per scenario, s", "run_s", 1, ".3f"),
+    ("Memory, MB", "memory_mb", 1, ".0f"),
+    ("Runs a minute", "runs_a_minute", 1, ",.0f"),
+    ("CPU, all cores", "cpu_runs_a_minute", 1, ",.0f"),
+    ("Apart from the CPU, mHz", "apart_mhz", 1, ".1e"),
 )
 _SURROGATE = (
     ("Buses", "buses", 1, "d"),
@@ -57,28 +60,34 @@ def _table(columns: tuple, rows: list[dict[str, Any]]) -> str:
     lines = [line([c[0] for c in columns]), line(["-" * (len(c[0]) - 1) + ":" for c in columns])]
     for row in rows:
         lines.append(
-            line(["" if row[k] is None else f"{row[k] * f:{s}}" for _, k, f, s in columns])
+            line(["" if row.get(k) is None else f"{row[k] * f:{s}}" for _, k, f, s in columns])
         )
     return "\n".join(lines)
 
 
 def _device(results: dict[str, Any]) -> str:
-    device = results["device"]
-    return f"{device['platform'].upper()}: {device['name']}; jax {device['jax']}"
+    device, cpu = results.get("device", results["cpu"]), results["cpu"]
+    beside = "" if device["platform"] == "cpu" else f", beside {cpu['name']}"
+    return f"{device['platform'].upper()}: {device['name']}{beside}; jax {device['jax']}"
 
 
 def tables(results: dict[str, Any]) -> str:
     sizes = results["sizes"]
-    batches = [{"buses": size["buses"], **batch} for size in sizes for batch in size["batches"]]
+    batches = [size | batch for size in sizes for batch in size["batches"]]
+    trained = [size for size in sizes if "training_s" in size]
     stock = [{"buses": size["buses"], **size["stock"]} for size in sizes if "stock" in size]
     sections = [
         ("Simulation", _SIMULATION, sizes),
         ("Batches under vmap", _BATCHES, batches),
-        ("Surrogate from 20 runs; times per scenario of a batch, median errors", _SURROGATE, sizes),
+        (
+            "Surrogate from 20 runs; times per scenario of a batch, median errors",
+            _SURROGATE,
+            trained,
+        ),
         ("diffrax's stock Kvaerno5, then ours at no larger an error", _STOCK, stock),
     ]
     text = [f"{title}\n\n{_table(columns, rows)}" for title, columns, rows in sections if rows]
-    return "\n\n".join([_device(results), *text]) + "\n"
+    return "\n\n".join([_device(results), *text, *results["notes"]]) + "\n"
 
 
 def draw(results: dict[str, Any]) -> Figure:
@@ -95,23 +104,34 @@ def draw(results: dict[str, Any]) -> Figure:
         "all_s": "predict all outputs",
         "frequencies_s": "predict frequencies",
     }
+
+    def curve(axes: Any, key: str, label: str) -> None:
+        if points := [(size["buses"], size[key]) for size in sizes if key in size]:
+            axes.loglog(*zip(*points, strict=True), "o:" if "compile" in key else "o-", label=label)
+
     for key, label in curves.items():
-        style = "o:" if "compile" in key else "o-"
-        times.loglog(buses, [size[key] for size in sizes], style, label=label)
+        curve(times, key, label)
     for key, label in (("frequencies_speedup", "frequencies"), ("all_speedup", "all outputs")):
-        speedups.loglog(buses, [size[key] for size in sizes], "o-", label=label)
-    for size in sizes:
-        counts, seconds = ([batch[key] for batch in size["batches"]] for key in ("batch", "run_s"))
-        batches.loglog(counts, seconds, "o-", label=f"{size['buses']} buses")
-        batches.set_xticks(counts, map(str, counts))
-    for axes in (times, speedups):
-        axes.set_xticks(buses, map(str, buses))
+        curve(speedups, key, label)
+    for i, size in enumerate(sizes):
+        counts, rates = (
+            [row[key] for row in size["batches"]] for key in ("batch", "runs_a_minute")
+        )
+        if not counts:  # A logarithmic axis cannot be drawn empty.
+            continue
+        batches.loglog(counts, rates, "o-", color=f"C{i}", label=f"{size['buses']} buses")
+        if "cpu_runs_a_minute" in size:
+            label = "the CPU's cores, with no batch" if i == 0 else None
+            batches.axhline(size["cpu_runs_a_minute"], color=f"C{i}", linestyle="--", label=label)
+    counts = sorted({row["batch"] for size in sizes for row in size["batches"]} | {1})
     times.set(xlabel="Buses", ylabel="Time, s")
-    batches.set(xlabel="Batch size", ylabel="Time per scenario, s")
+    batches.set(xlabel="Batch size", ylabel="Runs a minute")
     speedups.set(xlabel="Buses", ylabel="Surrogate's speed-up over the simulator")
-    for axes in (times, batches, speedups):
+    for axes, ticks in ((times, buses), (batches, counts), (speedups, buses)):
+        axes.set_xticks(ticks, map(str, ticks))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.grid(alpha=0.3)
-        axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=3)
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=3)
     figure.suptitle(_device(results))
     return figure

@@ -22,9 +22,14 @@ def warm_time(call: Callable[[], Any], at_least: int = 3, enough: float = 3.0) -
     return statistics.median(times), result
 
 
-def compile_and_time(function: Callable[..., Any], *args: Any) -> tuple[float, float, Any]:
-    """Return the time to trace and compile, the warm time, and the result."""
+def compile_timed(function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
+    """Return the time to trace and compile, and the compiled function."""
     started = time.perf_counter()
     compiled = jax.jit(function).lower(*args).compile()
-    compile_s = time.perf_counter() - started
+    return time.perf_counter() - started, compiled
+
+
+def compile_and_time(function: Callable[..., Any], *args: Any) -> tuple[float, float, Any]:
+    """Return the time to trace and compile, the warm time, and the result."""
+    compile_s, compiled = compile_timed(function, *args)
     return compile_s, *warm_time(lambda: compiled(*args))
