@@ -17,6 +17,10 @@ class SimulationError(RuntimeError):
     """The solver could not reach the end of a run."""
 
 
+class StartError(ValueError):
+    """A system has no power flow or no steady state, at these values."""
+
+
 def by_precision(double: Tree, single: Tree) -> Tree:
     """Return the value for the precision that JAX computes in."""
     return double if jnp.result_type(float) == jnp.float64 else single

@@ -3,8 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from datetime import datetime, timedelta
-from functools import lru_cache
+from datetime import timedelta
 
 import numpy as np
 from jaxtyping import Float
@@ -29,6 +28,7 @@ _DATE_FORMATS = (
     *("%Y %m %d", "%Y%m%d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
     *("%d %b %Y", "%d %b %y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
 )
+_PACKED = re.compile(r"(\d{8})?([01]?\d|2[0-3])([0-5]\d)([0-5]\d(?:[.,]\d+)?)")
 
 
 class CellError(ValueError):
@@ -80,13 +80,26 @@ def numbers(cells: Sequence[str], decimal: str) -> Column:
     return values
 
 
-@lru_cache(maxsize=4096)
-def _day(date: str, pattern: str) -> int | None:
-    try:
-        day = datetime.strptime(re.sub(r"[-/., ]+", " ", date), pattern)
-    except ValueError:
-        return None
-    return day.toordinal()
+def unpacked(cells: Sequence[str]) -> list[str] | None:
+    """Return stamps such as 100100 or 20240304100100 with colons, or `None` if any is no such."""
+    found = [_PACKED.fullmatch(cell) for cell in cells]
+    return (
+        [f"{m[1] or ''} {m[2]}:{m[3]}:{m[4]}".strip() for m in found if m] if all(found) else None
+    )
+
+
+def _days(dates: Sequence[str]) -> Column:
+    """Return dates as days. Only differences count, so the most compact reading is right."""
+    import pandas as pd
+
+    distinct, places = np.unique(dates, return_inverse=True)
+    texts = pd.Series(distinct).str.replace(r"[-/., ]+", " ", regex=True)
+    readings = [pd.to_datetime(texts, format=form, errors="coerce") for form in _DATE_FORMATS]
+    days = [(x - pd.Timestamp(0)).dt.days.to_numpy(float)[places] for x in readings]
+    if not (whole := [x for x in days if np.isfinite(x).all()]):
+        i = max(int(np.isnan(x).argmax()) for x in days)
+        raise CellError(i, f"{dates[i]!r} is not a date like those before it")
+    return min(whole, key=lambda x: np.abs(np.diff(x)).sum())
 
 
 def seconds(cells: Sequence[str]) -> Column:
@@ -109,11 +122,5 @@ def seconds(cells: Sequence[str]) -> Column:
     if not dates[0]:
         period = 3600 if cells[0].count(":") == 1 and re.search(r"[.,]", cells[0]) else 86400
         return clock + period * np.cumsum(np.diff(clock, prepend=clock[0]) < -period / 2)
-    # Only differences count, so of the ways to read the dates the right one is the most compact.
-    readings = [[_day(date, pattern) for date in dates] for pattern in _DATE_FORMATS]
-    whole = [np.array(days) for days in readings if None not in days]
-    if not whole:
-        i = max(days.index(None) for days in readings)
-        raise CellError(i, f"{dates[i]!r} is not a date like those before it")
-    days = min(whole, key=lambda days: np.abs(np.diff(days)).sum())
+    days = _days(dates)
     return clock + 86400.0 * (days - days[0])

@@ -1,5 +1,6 @@
 """A case as a reader gathers it: records with their lines, and what the user must be told."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 from ..grid._case import Case
 from ..grid._checks import RecordError, check_records
 from ..grid._live import in_service, regulated_bus
-from ..grid._records import Bus
+from ..grid._records import Branch, Bus, Line, ThreeWindingTransformer
 from ._dyr_models import Source
 from ._fields import Fields, error_at
 from ._notes import Notes
+
+SHORTEST = 1e-6  # pu; the reactance of a branch that has no impedance, which none can.
+_OWN_BUS = "these regulate their own bus, as the remote one is absent or isolated"
 
 
 class Draft:
@@ -24,13 +28,36 @@ class Draft:
             kind: [] for kind in ("buses", "generators", "loads", "branches", "shunts")
         }
         self._lines: dict[str, int] = {}
+        self._repeats = Counter[str]()
         self._unsupported: list[str] = []
         self._notes = Notes(path)
+        self._absent: ValueError | None = None  # That the record in hand names no known bus.
         self.sources: dict[str, Source] = {}
 
     def add(self, kind: str, record: Any, source: Fields) -> None:
+        absent, self._absent = self._absent, None
+        if absent and record.in_service:
+            raise absent
+        if absent:
+            what = "these are out of service at a bus that the file lacks, and are left out"
+            return self._notes.add(what, record.name, source.line)
+        if isinstance(record, Branch | ThreeWindingTransformer):
+            record = self._usable(record, source)
         self._records[kind].append(record)
         self._lines[record.name] = source.line
+
+    def _usable(self, branch: Any, source: Fields) -> Any:
+        """Return a branch with a name of its own, and an impedance."""
+        if branch.name in self._lines:
+            self._repeats[branch.name] += 1
+            branch = replace(branch, circuit=f"{branch.circuit}-{self._repeats[branch.name] + 1}")
+            what = "these repeat the circuit id of a parallel branch, and are renamed"
+            self._notes.add(what, branch.name, source.line)
+        if isinstance(branch, Branch) and branch.r == branch.x == 0:
+            branch = replace(branch, x=SHORTEST, **{"static": True} if type(branch) is Line else {})
+            what = f"these have no impedance, and become ties of {SHORTEST:g} pu"
+            self._notes.add(what, branch.name, source.line)
+        return branch
 
     def add_bus(self, source: Fields, kind: int, **values: Any) -> int:
         number = source.integer(0, "the bus number")
@@ -42,10 +69,16 @@ class Draft:
         return number
 
     def bus(self, source: Fields, i: int) -> Bus:
-        """Return the bus that a field names. A minus sign only marks the metered end."""
+        """Return the bus that a field names. A minus sign only marks the metered end.
+
+        If there is none, `add` refuses the record unless it is out of service.
+        """
         number = abs(source.integer(i, "the bus"))
         if number not in self._buses:
-            raise source.error(f"there is no bus {number} (field {i + 1}) in the bus data.")
+            self._absent = source.error(
+                f"there is no bus {number} (field {i + 1}) in the bus data."
+            )
+            return Bus(number, base_kv=1.0)
         return self._buses[number]
 
     def lacks(self, what: str, source: Fields) -> None:
@@ -59,7 +92,9 @@ class Draft:
 
     def _isolate_dead_buses(self) -> None:
         grid = in_service(**self._records)
-        powered = {g.bus for g in grid.generators} | {b.number for b in grid.buses if b.slack}
+        powered = {g.bus for g in grid.generators}
+        if not powered:  # The user has yet to add some, and the power flow says so.
+            return
         islands = [{bus.number for bus in island} for island in grid.islands()]
         dead = set().union(*(island for island in islands if not island & powered))
         for i, bus in enumerate(self._records["buses"]):
@@ -76,7 +111,7 @@ class Draft:
                 continue
             if regulated_bus(g) not in buses:
                 g = replace(g, regulated_bus=None)
-                self.note("these regulate their own bus, as the remote one is isolated", g.name)
+                self.note(_OWN_BUS, g.name)
             if first.setdefault(regulated_bus(g), g.v_set) != g.v_set:
                 g = replace(g, v_set=first[regulated_bus(g)])
                 self.note("these take the set-point of the first unit to regulate the bus", g.name)
@@ -85,11 +120,13 @@ class Draft:
     def finish(self) -> Case:
         if not any(bus.in_service for bus in self._buses.values()):
             raise error_at(self.path, 1, "the file has no bus in service.")
+        for i, g in enumerate(self._records["generators"]):
+            if g.regulated_bus is not None and g.regulated_bus not in self._buses:
+                self._records["generators"][i] = replace(g, regulated_bus=None)
+                self.note(_OWN_BUS, g.name)
         try:
             check_records([r for rs in self._records.values() for r in rs], set(self._buses))
             self._isolate_dead_buses()
-            if not any(bus.in_service for bus in self._records["buses"]):
-                raise error_at(self.path, 1, "the file has no swing bus and no generator.")
             self._agree_on_voltages()
             records: Any = self._records
             return Case(

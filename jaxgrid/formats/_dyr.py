@@ -17,6 +17,8 @@ from ._notes import Notes
 _CONTROLS = {True: ("control", "plant"), False: ("exciter", "governor", "stabiliser")}
 _NEEDS = {"stabiliser": "exciter", "plant": "control"}
 _EVENTS = ("TOGGLE", "TOGGLER")  # ANDES writes its events among the models.
+# The name of a load's model ends in its scope: a bus, an owner, a zone, an area, or all.
+_OF_LOADS = re.compile(r"USRLOD|.*(BL|OW|ZN|AR|AL)(U\d)?")
 
 
 class _Reader:
@@ -31,6 +33,12 @@ class _Reader:
     def _lacks(self, what: str, record: DyrRecord, unit: str | None) -> None:
         if unit is None or unit in self._live:
             self.unsupported.setdefault(what, []).append(record.first.line)
+        else:
+            self._note(
+                "these have no model, and seem to be of a generator that is out of service",
+                record,
+                unit,
+            )
 
     def _note(self, what: str, record: DyrRecord, unit: str) -> None:
         self.notes.add(what, f"{record.model} of {unit}", record.first.line)
@@ -44,6 +52,12 @@ class _Reader:
                 f"{record.text(0)[:20]!r} and {record.text(1)[:20]!r}. Look for a stray '/' above, "
                 "and start comments with '/'."
             )
+        for fields, i in record.cells[1:] if model not in SLOTS else ():
+            if i == 0 and fields.text(0).isdecimal() and fields.text(1).upper() in SLOTS:
+                raise record.error(
+                    f"this runs on into the {fields.text(1)} of line {fields.line}. End a record "
+                    "with '/', and start a comment with one."
+                )
         if model in _EVENTS:
             return self._note("these are events, and are skipped", record, record.text(2))
         if model not in SLOTS and not record.text(0).isdecimal():
@@ -52,12 +66,15 @@ class _Reader:
         unit = self._names.get(name) or self._names.get(name.upper())
         if model not in SLOTS:
             named = f"{record.text(3)} ({model})" if model.startswith("USR") else model
-            return self._lacks(named, record, unit)
+            return self._lacks(named, record, None if _OF_LOADS.fullmatch(model) else unit)
         entry = Entry(record)
         if unit is None:
             return self._note("these are for no unit of the network, and are skipped", record, name)
         if form := entry.unsupported():
             return self._lacks(form, record, unit)
+        if (zeros := entry.locks()) and unit in self._live:
+            what = f"these have {' = '.join(zeros)} = 0, which is not 'off' but locks a signal"
+            self._note(what, record, unit)
         other = self.entries.setdefault(unit, {}).setdefault(SLOTS[model], entry)
         if other is not entry:
             raise record.error(
@@ -129,10 +146,12 @@ class _Reader:
             return g
 
 
-def read_dyr(path: Path, case: Case, sources: Mapping[str, Source]) -> tuple[Case, list[str]]:
+def read_dyr(
+    path: Path, case: Case, sources: Mapping[str, Source], encoding: str | None
+) -> tuple[Case, list[str]]:
     """Return the case with its models, and what the user must be told."""
     reader = _Reader(path, case)
-    for record in dyr_records(path):
+    for record in dyr_records(path, encoding):
         reader.sort(record)
     generators = [reader.modelled(g, sources.get(g.name, Source())) for g in case.generators]
     lacking = tuple(

@@ -29,6 +29,12 @@ _VARIANTS: dict[str, tuple[str, Callable[[dict[str, Any]], Any]]] = {
     "GGOV1": ("with a transport delay", lambda v: v["Teng"]),
     "REPCA1": ("on a branch's flow", lambda v: v["from"] or v["to"]),
 }
+# Limits at which a zero is no "off": if all of a group are zero, a signal cannot move.
+_LOCKS = (
+    *("Uo", "Uc", "Ropen", "Rclose", "Rrpwr", "dPmax", "dPmin", "Vup", "maxerr minerr"),
+    *("VIMAX VIMIN", "emax emin", "LSMAX LSMIN", "VSTMAX VSTMIN", "HLIM"),
+    *("VS1MAX VS1MIN", "VS2MAX VS2MIN"),
+)
 _BUSES = ("bus", "bus1", "bus2")
 _RULES = {
     "positive": (lambda x: x > 0, "positive"),
@@ -72,6 +78,11 @@ class Entry:
     def unsupported(self) -> str | None:
         form, asked = _VARIANTS.get(self.model, ("", lambda _: False))
         return f"{self.model} {form}" if asked(self.values) else None
+
+    def locks(self) -> list[str]:
+        """Return the limits whose zeros hold a signal still."""
+        groups = (group.split() for group in _LOCKS)
+        return [x for group in groups if all(self.values.get(x) == 0 for x in group) for x in group]
 
     def remote_buses(self, own: int) -> dict[str, int]:
         """Return the other buses that it measures, by the name of the flag that says so."""

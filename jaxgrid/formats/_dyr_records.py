@@ -1,10 +1,13 @@
 """The records of a PSS/E `.dyr` file, each of which runs over any number of lines to a slash."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 from ._fields import Fields, error_at
 from ._text import read_text
+
+_COMMENT = re.compile(r"(^\s*([#%!]|@!)|\s#(\s|$)).*")
 
 
 class DyrRecord(NamedTuple):
@@ -36,10 +39,11 @@ class DyrRecord(NamedTuple):
         return self.cells[i][0].error(problem)
 
 
-def dyr_records(path: Path) -> list[DyrRecord]:
+def dyr_records(path: Path, encoding: str | None = None) -> list[DyrRecord]:
     records, cells, after_comma = [], [], False
-    for number, text in enumerate(read_text(path).split("\n"), 1):
-        if not text.strip() or text.lstrip().startswith("@!"):
+    for number, text in enumerate(read_text(path, encoding).split("\n"), 1):
+        text = _COMMENT.sub("", text)
+        if not text.strip():
             continue
         fields = Fields.split(path, number, text)
         joins = bool(cells) and not after_comma and text.lstrip().startswith(",")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..grid._case import Case
 from ..grid._records import Generator
 from ._dyr_models import SLOTS, Entry, value_names
 from ._dyr_records import dyr_records
-from ._text import read_text
+from ._text import decoded, read_bytes
 
 _MACHINES = {d.RoundRotorMachine: ("GENROU", "GENROE"), d.SalientPoleMachine: ("GENSAL", "GENSAE")}
 _IN_RAW = ("r", "xd1", "x")  # Where a machine's record lacks these, the network's file has them.
@@ -89,9 +90,18 @@ def _lines(g: Generator, record: _Written) -> list[str]:
     return [line.replace("\0", " ") for line in lines]
 
 
-def _patched(original: Path, wanted: list[tuple[Generator, _Written]]) -> list[str]:
-    """Return the original's lines with the values that differ, and the records that it lacks."""
-    lines, records = read_text(original).rstrip("\n").split("\n"), dyr_records(original)
+def _patched(
+    original: Path, wanted: list[tuple[Generator, _Written]], encoding: str | None
+) -> bytes:
+    """Return the original's bytes with the values that differ, and the records that it lacks."""
+    records, data = dyr_records(original, encoding), read_bytes(original)
+    whole, codec = decoded(original, data, encoding)
+    mark = data.removesuffix(whole.encode(codec))
+    if len(mark) > 4:
+        raise ValueError(
+            f"{original} would not stay as it is in {codec}. Name another `encoding=`."
+        )
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|\Z)", whole)
     found = {
         (f"gen_{abs(r.integer(0, 'the bus'))}_{r.identifier(2)}".upper(), SLOTS[r.model]): r
         for r in records
@@ -118,7 +128,9 @@ def _patched(original: Path, wanted: list[tuple[Generator, _Written]]) -> list[s
         text = str(value).replace("inf", "1e30")
         lines[line] = lines[line][:first] + text + lines[line][last:]
     start = records[0].first.line - 1
-    return lines[:start] + added + lines[start:]
+    end = lines[0].removeprefix(lines[0].rstrip("\r\n")) or "\n"
+    lines[start:start] = [line + end for line in added]
+    return mark + "".join(lines).encode(codec)
 
 
 def write_dyr(
@@ -127,6 +139,7 @@ def write_dyr(
     params: Mapping[str, ArrayLike] | None = None,
     *,
     original: str | os.PathLike[str] | None = None,
+    encoding: str | None = None,
 ) -> None:
     """Write the generators' models. An existing file is replaced only once the new one is whole.
 
@@ -135,8 +148,9 @@ def write_dyr(
     Args:
         case: Its models must be PSS/E's.
         params: New values by path, such as a calibration's.
-        original: The `.dyr` file that the case came from. All of it is kept except the values that
-            differ, so its comments and the records of unsupported models stay.
+        original: The `.dyr` file that the case came from. Every byte of it is kept except the
+            values that differ, so its comments and the records of unsupported models stay.
+        encoding: That of `original`, as in `read`; without one, that to write, by default UTF-8.
     """
     if original is None and case.unsupported_models:
         raise ValueError(
@@ -155,7 +169,8 @@ def write_dyr(
             raise ValueError(f"{name!r} is not in a .dyr file. Change it in the .raw file.")
     if original is None:
         lines = [line for g, record in wanted for line in _lines(g, record)]
+        data = "".join(f"{line}\n" for line in lines).encode(encoding or "utf-8")
     else:
-        lines = _patched(Path(original), wanted)
+        data = _patched(Path(original), wanted, encoding)
     with replacing(path) as file:
-        file.write("".join(f"{line}\n" for line in lines).encode())
+        file.write(data)

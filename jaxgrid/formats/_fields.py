@@ -8,6 +8,7 @@ from pathlib import Path
 _FIELD = re.compile(
     r"""\s*(?:'(.*?)'(?=[\s,/]|$)|"(.*?)"(?=[\s,/]|$)|([^\s,/'"][^\s,/]*)|(?=,))\s*,?"""
 )
+_REST_OF_NAME = re.compile(r""",?[^,'/"]*[^\s,'/"]\s*'\s*(,|$)""")
 _NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)([ed][-+]?\d+)?|inf)", re.IGNORECASE | re.ASCII)
 _LARGEST = 1e30  # Sums and squares of values up to this stay finite.
 
@@ -36,6 +37,11 @@ class Fields:
         while match := _FIELD.match(text, position):
             cells.append((match[1] or match[2] or match[3] or "").strip())
             position = match.end()
+            if match[1] is not None and _REST_OF_NAME.match(text, match.end(1) + 1):
+                problem = f"the name that starts {match[1]!r} holds a quote, which ends it early."
+                raise error_at(
+                    path, line, f"{problem} Remove that, or put the name in double quotes."
+                )
         rest = text[position:].lstrip()[:1]
         if rest not in ("", "/"):
             raise error_at(path, line, "a quote is not closed. Close it, or copy the file again.")

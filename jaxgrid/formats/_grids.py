@@ -4,6 +4,8 @@ import os
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 from ..grid._case import Case
 from ._dyr import read_dyr
 from ._matpower import read_matpower
@@ -12,7 +14,12 @@ from ._raw import read_raw
 _READERS = {".raw": read_raw, ".m": read_matpower}
 
 
-def read(path: str | os.PathLike[str], dyr: str | os.PathLike[str] | None = None) -> Case:
+def read(
+    path: str | os.PathLike[str],
+    dyr: str | os.PathLike[str] | None = None,
+    *,
+    encoding: str | None = None,
+) -> Case:
     """Read a network, and optionally its dynamic models, from files of up to 512 MB.
 
     A fault in a file raises a `ValueError` with its line. Whatever the reader has to change, skips
@@ -21,6 +28,7 @@ def read(path: str | os.PathLike[str], dyr: str | os.PathLike[str] | None = None
     Args:
         path: A PSS/E `.raw` file of revision 30 to 35, or a MATPOWER `.m` file.
         dyr: A PSS/E `.dyr` file.
+        encoding: That of both files, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
     """
     path = Path(path)
     if path.suffix.lower() not in _READERS:
@@ -28,11 +36,13 @@ def read(path: str | os.PathLike[str], dyr: str | os.PathLike[str] | None = None
             f"Cannot read {path}: the network comes first, and its name must end in .raw (PSS/E) "
             "or .m (MATPOWER)."
         )
-    draft = _READERS[path.suffix.lower()](path)
+    draft = _READERS[path.suffix.lower()](path, encoding)
     case, notes = draft.finish(), draft.notes()
     if dyr is not None:
-        case, more = read_dyr(Path(dyr), case, draft.sources)
+        case, more = read_dyr(Path(dyr), case, draft.sources, encoding)
         notes += more
+    voltages = [(bus.voltage, bus.angle) for bus in case.buses if bus.in_service]
+    object.__setattr__(case, "_solved", bool(np.ptp(voltages, axis=0).all()))
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return case

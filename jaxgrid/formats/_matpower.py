@@ -1,21 +1,29 @@
-"""MATPOWER case files. Their tables are read; their code is never run."""
+"""MATPOWER case files. Their tables are read, and their conversions of units evaluated."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ..grid._records import Generator, Line, Load, Shunt, Transformer
 from ._draft import Draft
 from ._fields import Fields, error_at
+from ._matlab import NotUnderstoodError, Workspace
 from ._text import read_text
 
 _STRING_OR_COMMENT = re.compile(r"""'[^']*'|"[^"]*"|[%#].*|(?<=\.\.\.).*""")
-_ASSIGNMENT = re.compile(r"\s*(?:\w+\.)?([\w.]+)\s*=\s*([\[{]|''|[-+\w.]+)")
+_FUNCTION = re.compile(r"\s*function\s+\[?\s*(\w+)\s*\]?\s*=")
+_ASSIGNMENT = re.compile(r"\s*([\w.]+)\s*=\s*")
+_FIELD = re.compile(r"(\w+\.|)(baseMVA|bus|gen|branch|dcline)")
+_PLAIN = re.compile(r"[^*/^(]*")
+_LITERAL = re.compile(r"''|[-+]?[\d.]+([ed][-+]?\d+)?|true|false|inf|nan", re.IGNORECASE)
+_RETURN = re.compile(r"\s*return\s*(;|$)")
 _HARMLESS = re.compile(
-    r"\s*(function\b.*|(end|return|define_constants)\b|\[[\w\s,]*\]\s*=\s*idx_\w+|)\s*(;|$)"
+    r"\s*(function\b.*|(end|define_constants)\b|\[[\w\s,]*\]\s*=\s*idx_\w+|)\s*(;|$)"
 )
+_CLOSING = {"[": "]", "{": "}"}
 _FEWEST_COLUMNS = {"baseMVA": 1, "bus": 10, "gen": 8, "branch": 11}
 
 
@@ -32,39 +40,80 @@ def _code(texts: list[str]) -> Iterator[tuple[int, str]]:
         depth -= depth > 0 and text.strip() == "%}"
 
 
-def _tables(path: Path) -> dict[str, list[Fields]]:
-    """Return the rows of everything that is assigned a literal value."""
-    texts = read_text(path).removesuffix("\n").split("\n")
-    tables: dict[str, list[Fields]] = {}
-    name, closing = "", ""
+def _statement(workspace: Workspace, code: str, path: Path, number: int) -> None:
+    """Evaluate an assignment to a number, or to columns of a table."""
+    if match := _ASSIGNMENT.match(code):
+        text = code[match.end() :].strip()
+        value = text if _LITERAL.fullmatch(text) else workspace.number(text)
+        workspace.tables[match[1]] = [Fields(path, number, [value])]
+    else:
+        workspace.change_columns(code)
+
+
+def _rows(workspace: Workspace, code: str, path: Path, number: int) -> Iterator[Fields]:
+    """Yield the rows on one line of a table, with values such as `12/sqrt(3)` worked out."""
+    for row in code.replace(",", " ").split(";"):
+        cells = row.split()
+        if not _PLAIN.fullmatch(row):
+            for i, cell in enumerate(cells):
+                with suppress(NotUnderstoodError):  # The cell is refused if it is ever read.
+                    cells[i] = workspace.number(cell)
+        if cells:
+            yield Fields(path, number, cells)
+
+
+def _assigned(path: Path, texts: list[str]) -> dict[str, list[Fields]]:
+    """Return the rows of the case's tables, by their names within it."""
+    workspace, owner, name, closing = Workspace({}), None, "", ""
     for number, code in _code(texts):
         position = 0
-        while position < len(code):
+        if match := _FUNCTION.match(code):
+            owner = f"{match[1]}." if owner is None else owner
+        while position < len(code) and (closing or not _RETURN.match(code, position)):
             if closing:
                 end = code.find(closing, position)
-                rows = code[position : len(code) if end < 0 else end].replace(",", " ").split(";")
-                tables[name] += [Fields(path, number, row.split()) for row in rows if row.strip()]
+                rows = code[position : len(code) if end < 0 else end]
+                workspace.tables[name] += _rows(workspace, rows, path, number)
                 position, closing = (len(code), closing) if end < 0 else (end + 1, "")
-            elif match := _HARMLESS.match(code, position):
+                continue
+            if match := _HARMLESS.match(code, position):
                 position = match.end()
-            elif match := _ASSIGNMENT.match(code, position):
-                name, position, closing = (
-                    match[1],
-                    match.end(),
-                    {"[": "]", "{": "}"}.get(match[2], ""),
-                )
-                tables[name] = [] if closing else [Fields(path, number, [match[2]])]
-            else:
+                continue
+            statement = code[position:].partition(";")[0]
+            target = _ASSIGNMENT.match(statement)
+            try:
+                if target and (field := _FIELD.fullmatch(target[1])):
+                    owner = field[1] if owner is None else owner
+                    if field[1] not in ("", owner):
+                        raise NotUnderstoodError
+                if target and (closing := _CLOSING.get(statement[target.end() :][:1], "")):
+                    name, position = target[1], position + target.end() + 1
+                    workspace.tables[name] = []
+                else:
+                    _statement(workspace, statement, path, number)
+                    position += len(statement)
+            except NotUnderstoodError:
                 raise error_at(
                     path,
                     number,
                     f"{code.strip()[:60]!r} is code, which may change the tables and is not run. "
                     "In MATPOWER, write the result out with savecase('plain.m', loadcase(...)).",
-                )
-    missing = [key for key in _FEWEST_COLUMNS if key not in tables]
-    if closing or missing:
-        problem = f"inside the table {name!r}" if closing else f"with no {missing[0]!r}"
-        raise error_at(path, len(texts), f"the file ends {problem}. If cut short, copy it again.")
+                ) from None
+        if position < len(code):  # It returns here.
+            break
+    owner = owner or ""
+    if closing:
+        problem = f"the file ends inside the table {name.removeprefix(owner)!r}."
+        raise error_at(path, len(texts), f"{problem} If cut short, copy it again.")
+    return {k.removeprefix(owner): v for k, v in workspace.tables.items() if k.startswith(owner)}
+
+
+def _tables(path: Path, encoding: str | None) -> dict[str, list[Fields]]:
+    texts = read_text(path, encoding).removesuffix("\n").split("\n")
+    tables = _assigned(path, texts)
+    for key in [key for key in _FEWEST_COLUMNS if key not in tables][:1]:
+        problem = f"the file ends with no {key!r}. If cut short, copy it again."
+        raise error_at(path, len(texts), problem)
     for key, fewest in _FEWEST_COLUMNS.items():
         widths = Counter(len(row.cells) for row in tables[key]).most_common(1)
         for row in tables[key]:
@@ -75,8 +124,8 @@ def _tables(path: Path) -> dict[str, list[Fields]]:
     return tables
 
 
-def read_matpower(path: Path) -> Draft:
-    tables = _tables(path)
+def read_matpower(path: Path, encoding: str | None) -> Draft:
+    tables = _tables(path, encoding)
     base = tables["baseMVA"][0].positive(0, "baseMVA")
     draft, seen = Draft(path, base, 60.0), Counter()
 
@@ -104,7 +153,7 @@ def read_matpower(path: Path) -> Draft:
             rating=f.positive(6, "mBase", base),
             p=f.real(1, "Pg") / base,
             q=f.real(2, "Qg") / base,
-            v_set=None if draft.bus_types[bus] == 1 else f.positive(5, "Vg", 1),
+            v_set=None if draft.bus_types.get(bus) == 1 else f.positive(5, "Vg", 1),
             q_min=f.limit(4, "Qmin") / base,
             q_max=f.limit(3, "Qmax") / base,
             id=next_id(bus),

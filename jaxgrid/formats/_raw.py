@@ -75,7 +75,7 @@ def _generator(f: Fields, draft: Draft, revision: int) -> None:
     bus, base, later = draft.bus(f, 0).number, draft.base_power, revision == 35
     p, q = f.real(2, "PG", 0) / base, f.real(3, "QG", 0) / base
     q_max, q_min = f.limit(4, "QT", 9999) / base, f.limit(5, "QB", -9999) / base
-    remote = draft.bus(f, 7).number if f.integer(7, "IREG", 0) else bus
+    remote = abs(f.integer(7, "IREG", 0)) or bus
     wind = f.integer(26 + 2 * later, "WMOD", 0, range(5))
     if wind in (2, 3):  # A power factor gives the limits, or the reactive power itself.
         factor = f.real(27 + 2 * later, "WPF", 1)
@@ -83,9 +83,9 @@ def _generator(f: Fields, draft: Draft, revision: int) -> None:
             raise f.error(f"WPF is {factor:g}, but must be a power factor.")
         reactive = p * math.sqrt(1 - factor**2) / factor
         q, q_min, q_max = reactive if wind == 3 else q, -abs(reactive), abs(reactive)
-    kind, live = draft.bus_types[bus], f.status(14 + later, "STAT")
+    kind, live = draft.bus_types.get(bus, 2), f.status(14 + later, "STAT")
     # A swing bus is held by its own units alone.
-    elsewhere = remote != bus and 3 not in (kind, draft.bus_types[remote])
+    elsewhere = remote != bus and 3 not in (kind, draft.bus_types.get(remote))
     generator = Generator(
         bus,
         rating=f.positive(8 + later, "MBASE", base),
@@ -149,8 +149,8 @@ _READERS = {
 }
 
 
-def read_raw(path: Path) -> Draft:
-    header, revision, sections = outline(path)
+def read_raw(path: Path, encoding: str | None) -> Draft:
+    header, revision, sections = outline(path, encoding)
     draft = Draft(path, header.positive(1, "SBASE", 100), header.positive(5, "BASFRQ", 60))
     for name, read in _READERS.items():
         for (fields,) in sections[name]:

@@ -19,6 +19,7 @@ _SECTIONS = {
     **dict.fromkeys((34, 35), _FROM_34),
 }
 _LATE = ("gne", "induction")  # Many programs end a file without these.
+_BUS = re.compile(r"""\s*\d+[\s,]+('.*'|".*")[\s,]+[\d.]+[\s,]+[1-4]([\s,/]|$)""")
 
 
 class Outline(NamedTuple):
@@ -81,8 +82,8 @@ def _revision(header: Fields, text: str, first_bus: Fields | None) -> int:
     return revision
 
 
-def outline(path: Path) -> Outline:
-    texts = read_text(path).removesuffix("\n").split("\n")
+def outline(path: Path, encoding: str | None) -> Outline:
+    texts = read_text(path, encoding).removesuffix("\n").split("\n")
     numbered = [(n, t) for n, t in enumerate(texts, 1) if not t.lstrip().startswith("@!")]
     start = next((i for i, (_, text) in enumerate(numbered) if text.strip()), None)
     if start is None:
@@ -90,6 +91,10 @@ def outline(path: Path) -> Outline:
     header = Fields.split(path, *numbered[start])
     if header.integer(0, "IC", 0):
         raise header.error("IC is not 0, so this holds only changes. Save the whole case.")
+    for number, text in numbered[start + 1 : start + 3]:
+        if _BUS.match(text):
+            problem = "this is a bus record, but two lines of title must follow the first line."
+            raise error_at(path, number, f"{problem} Add them, even if they are empty.")
     lines = _Lines(path, numbered[start + 3 :], len(texts))  # Two lines of title are free text.
     revision = _revision(header, numbered[start][1], lines.upcoming)
     if revision >= 34 and lines.upcoming and not re.match("[1-9]", lines.upcoming.text(0)):

@@ -6,12 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..grid._records import Bus, ThreeWindingTransformer, Transformer, Winding
-from ._draft import Draft
+from ._draft import SHORTEST, Draft
 from ._fields import Fields
 
 Tables = dict[int, tuple[np.ndarray, np.ndarray]]
-
-_SHORTEST_LEG = 1e-6  # pu. A leg of a star can come out as zero, which a branch cannot be.
 
 
 def correction_tables(records: list[list[Fields]], revision: int) -> Tables:
@@ -122,7 +120,7 @@ def transformer(
 
     def winding(i: int, status_if_out: int) -> Winding:
         z = (sum(pairs) / 2 - pairs[(i + 1) % 3]) * factors[i]
-        z = z if abs(z) > _SHORTEST_LEG else _SHORTEST_LEG * 1j
+        z = z if abs(z) > SHORTEST else SHORTEST * 1j
         bus, ratio, shift, _ = sides[i]
         live = status != status_if_out
         return Winding(bus.number, r=z.real, x=z.imag, ratio=ratio, shift=shift, in_service=live)

@@ -2,36 +2,29 @@
 
 import os
 import re
-import struct
 import warnings
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
+from .._errors import check_positive
 from .._names import is_pattern, unknown
 from ..identification._record import Record
-from ._cells import CellError, Column, is_missing, is_stamp, numbers, seconds
-from ._sampling import in_seconds, place_rows, unwrapped, zero_dropouts
-from ._table import Heading, Table, read_table
-from ._text import check_size, read_text
+from ._cells import CellError, Column, is_missing, is_stamp, numbers, seconds, unpacked
+from ._comtrade import read_comtrade
+from ._sampling import in_seconds, place_rows, unit_in_seconds, unwrapped, zero_dropouts
+from ._table import Heading, Source, Table, read_table
 
 Columns: TypeAlias = str | int | Sequence[str | int]
+TimeUnit: TypeAlias = str | float | None
 
 _TIME = re.compile(
     r"(elapsed |rel\w* )?(t|time|time ?stamp|date ?time|zeit|temps)( \w+)?|s|secs?|seconds"
 )
-
-
-class _Source(NamedTuple):
-    """A file's channels. `read` and `times` raise `CellError`, and `where` names a row for it."""
-
-    headings: list[Heading]
-    read: Callable[[int], Column]
-    times: Callable[[], Column | None]
-    where: Callable[[int], str]
 
 
 def _plain(name: str) -> str:
@@ -78,14 +71,51 @@ def _time_columns(table: Table, taken: list[int]) -> list[int]:
     return ([i for i in named if i not in stamps] or stamps)[:1]
 
 
+def _stated_unit(heading: Heading) -> str:
+    """Return the unit in a time column's heading: in brackets, in a row of units, or after it."""
+    words = _plain(heading.name).split()
+    if heading.unit or not words:
+        return heading.unit.strip("-").lower()
+    after = _TIME.fullmatch(" ".join(words))
+    follows = after and after[3] and words[-1] not in ("stamp", "rel", "abs", "utc", "local")
+    return words[-1] if follows or "date" in words[-1] or unit_in_seconds(words[-1]) else ""
+
+
+def _seconds(
+    cells: list[str], read: Callable[[], Column], stated: str, unit: TimeUnit, dt: float | None
+) -> Column:
+    """Return a column of numbers as times, s. `unit` is the caller's and `stated` the file's."""
+    clocks = unpacked([cell.zfill(6) for cell in cells] if unit == "hhmmss" else cells)
+    if unit == "hhmmss":
+        if clocks is None:
+            row = next(i for i, cell in enumerate(cells) if not unpacked([cell.zfill(6)]))
+            raise CellError(row, f"{cells[row][:40]!r} is no time of the form hhmmss")
+        return seconds(clocks)
+    if unit is not None:
+        return read() * (unit_in_seconds(unit) if isinstance(unit, str) else unit)
+    # A step of 100 in numbers of this form is a minute, and from 59 they go on to 100.
+    if (
+        clocks
+        and not unit_in_seconds(stated)
+        and not np.allclose(*np.diff([seconds(clocks), read()]))
+    ):
+        raise CellError(
+            0,
+            f"the time {cells[0]} may be a number, or the time of day {clocks[0]}. Pass "
+            "`time_unit='s'` or `time_unit='hhmmss'`",
+        )
+    return in_seconds(read(), stated, dt)
+
+
 def _csv(
     path: Path,
+    table: Table,
     wanted: Sequence[Columns],
     time: Columns | bool,
+    unit: TimeUnit,
     dt: float | None,
     decimal: str | None,
-) -> _Source:
-    table = read_table(path)
+) -> Source:
     mark = decimal or table.decimal
 
     def read(i: int) -> Column:
@@ -111,53 +141,24 @@ def _csv(
         cells = [" ".join(row) for row in zip(*(table.columns[i] for i in chosen), strict=True)]
         if len(chosen) > 1 or is_stamp(next((c for c in cells if not is_missing(c)), "")):
             return seconds(cells)
-        heading = table.headings[chosen[0]]
-        unit = heading.unit.lower() or _plain(heading.name).rpartition(" ")[2]
-        return in_seconds(read(chosen[0]), unit, dt)
+        stated = _stated_unit(table.headings[chosen[0]])
+        return _seconds(cells, partial(read, chosen[0]), stated, unit, dt)
 
-    return _Source(table.headings, read, times, lambda row: f"line {table.lines[row]}")
+    return Source(table.headings, read, times, lambda row: f"line {table.lines[row]}")
 
 
-def _comtrade(path: Path, stamped: bool) -> _Source:
-    import comtrade
-
-    parts = {p.suffix.lower(): p for p in path.parent.iterdir() if p.stem == path.stem}
-    needed = [".cff"] if path.suffix.lower() == ".cff" else [".cfg", ".dat"]
-    for suffix in needed:
-        if suffix not in parts:
-            raise FileNotFoundError(f"{path.with_suffix(suffix)} is missing. COMTRADE needs it.")
-        check_size(parts[suffix])
-    options = {"ignore_warnings": True, "use_numpy_arrays": True, "use_double_precision": True}
-    file = comtrade.Comtrade(**options)
-    try:
-        if needed == [".cff"]:
-            file.load(str(path))
-        else:
-            text = read_text(parts[".cfg"])
-            file.cfg.read(text)
-            if file.cfg.sample_rates[-1][1] * file.cfg.analog_count > parts[".dat"].stat().st_size:
-                raise ValueError(
-                    "the .dat file is too short for the samples that the .cfg declares"
-                )
-            binary = file.cfg.ft.upper() != "ASCII"
-            file = comtrade.Comtrade(**options)
-            file.read(text, parts[".dat"].read_bytes() if binary else read_text(parts[".dat"]))
-    except (comtrade.ComtradeError, ValueError, IndexError, TypeError, struct.error) as error:
-        raise ValueError(f"{path} is damaged, or is no COMTRADE record: {error}.") from error
-    stamps = np.asarray(file.time, float)
-    for row in np.flatnonzero(stamps[1:] == 0)[:1]:  # The package fills a short file with zeros.
+def _check_options(separator: str | None, header: int | None, time_unit: TimeUnit) -> None:
+    if separator is not None and not (isinstance(separator, str) and len(separator) == 1):
+        raise ValueError(f"`separator` is {separator!r}, but must be one character, such as ';'.")
+    if header is not None and (type(header) is not int or header < 0):
+        raise ValueError(f"`header` is {header!r}, but must count the lines before the data.")
+    if not isinstance(time_unit, str):
+        check_positive(time_unit=time_unit)
+    elif time_unit != "hhmmss" and not unit_in_seconds(time_unit):
         raise ValueError(
-            f"{path} ends after {row + 1} of its {len(stamps)} samples. Copy it again."
+            f"`time_unit` is {time_unit!r}, but must be a unit such as 'ms', 'min' or 'days', a "
+            "number of seconds, or 'hhmmss'."
         )
-    headings = [Heading(c.name.strip(), c.uu.strip(), ()) for c in file.cfg.analog_channels]
-    headings += [Heading(c.name.strip(), "status", ()) for c in file.cfg.status_channels]
-    channels = [*file.analog, *file.status]
-    return _Source(
-        headings,
-        lambda i: np.array(channels[i], float),
-        lambda: stamps if stamped else None,
-        lambda row: f"sample {row + 1}",
-    )
 
 
 def read_record(
@@ -170,12 +171,19 @@ def read_record(
     gaps: Literal["error", "mask"] = "error",
     missing: Sequence[float] | None = None,
     decimal: Literal[".", ","] | None = None,
-    unwrap: bool = True,
+    unwrap: bool | Columns = True,
+    separator: str | None = None,
+    header: int | None = None,
+    time_unit: TimeUnit = None,
+    encoding: str | None = None,
 ) -> Record:
     """Read measurements from CSV, or from COMTRADE (`.cfg` or `.cff`), of up to 512 MB.
 
+    Where a file can be read in two ways, the error names the argument that settles it. COMTRADE's
+    secondary values are converted to primary ones.
+
     Args:
-        path: The file. Its encoding, separator, title rows and unit row are found from it.
+        path: The file.
         outputs: Columns by name, pattern or position from 0. Under several header rows, a name is
             its cells joined by blanks, such as `"Sub:2:Ln:2 F"`.
         inputs: Likewise.
@@ -186,18 +194,28 @@ def read_record(
         missing: Values that stand for a dropout, such as `[-9999]`. By default, an exact zero in
             an output that otherwise stays in a narrow band far from it, as a frequency does.
         decimal: The decimal mark, where the numbers leave it open.
-        unwrap: Whether to take the jumps of a full turn out of angles.
+        unwrap: Whether to take the jumps of a full turn out of what is plainly an angle; or the
+            columns to take them out of.
+        separator: The character between cells. By default a tab, `;`, `|`, `,` or blanks.
+        header: How many lines come before the data, the columns' names included; 0 for none.
+        time_unit: Of a time column of plain numbers: a name such as `"ms"` or `"days"`, the length
+            of a tick in seconds, or `"hhmmss"` for times of day such as 100100.
+        encoding: The file's, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
     """
     path = Path(path)
     if gaps not in ("error", "mask") or decimal not in (None, ".", ","):
         raise ValueError("`gaps` must be 'error' or 'mask', and `decimal` must be '.' or ','.")
+    _check_options(separator, header, time_unit)
     if path.suffix.lower() in (".cfg", ".cff") or (
         path.suffix.lower() == ".dat"
         and any(path.with_suffix(s).exists() for s in (".cfg", ".CFG"))
     ):
-        source = _comtrade(path, time is not False)
+        if (separator, header, time_unit) != (None,) * 3:
+            raise ValueError("`separator`, `header` and `time_unit` are for CSV, not for COMTRADE.")
+        source = read_comtrade(path, time is not False, encoding)
     else:
-        source = _csv(path, (inputs, outputs), time, dt, decimal)
+        cells = read_table(path, separator, header, encoding)
+        source = _csv(path, cells, (inputs, outputs), time, time_unit, dt, decimal)
     u, y = (_find(path, source.headings, columns) for columns in (inputs, outputs))
     if not y:
         raise ValueError("Name at least one column in `outputs`.")
@@ -221,10 +239,21 @@ def read_record(
 
     table = np.full((places[-1] + 1, len(headings)), np.nan)
     table[places] = np.where(absent, np.nan, values)
-    for column, heading in zip(table.T, headings, strict=True):
+    plain = isinstance(unwrap, bool | np.bool_ | None)
+    angles = [] if plain else _find(path, source.headings, unwrap)
+    for i, column, heading in zip(u + y, table.T, headings, strict=True):
         if np.isnan(column).all():
             raise ValueError(f"{heading.name!r} has no value anywhere in {path}. Leave it out.")
-        column[:] = unwrapped(column, heading.name, heading.unit) if unwrap else column
+        if not (unwrap if plain else i in angles):
+            continue
+        if (smooth := unwrapped(column, heading.name, heading.unit, not plain)) is not None:
+            column[:] = smooth
+        else:
+            warnings.warn(
+                f"{heading.name!r} of {path} jumps as an angle may, but has no unit and is left as "
+                "it is. List it in `unwrap=` if it is one, or pass `unwrap=False`.",
+                stacklevel=2,
+            )
     valid = np.asarray(np.isfinite(table).all(axis=1))
     if not valid.all():
         warnings.warn(

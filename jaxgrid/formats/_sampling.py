@@ -3,24 +3,33 @@
 import re
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 
 from ._cells import CellError, Column
 
 _JITTER = 0.35  # How far from its place a stamp may lie, as a share of the step.
 _MOST_LOST = 10  # The grid may have this many times as many rows as the file.
-_ANGLE = re.compile(r"ang|phase|theta|delta|phi|\b[vi]a\b", re.IGNORECASE)
-_SECONDS = dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0) | {"min": 60, "minutes": 60}
-_SECONDS |= {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "msec": 1e-3}
-_SECONDS |= {"h": 3600, "hours": 3600, "d": 86400, "days": 86400}
+_ANGLE = re.compile(r"(?<![a-z])(ang(les?)?|theta|phi)(?![a-z])|[a-z]ang(le)?$", re.IGNORECASE)
+
+
+def unit_in_seconds(unit: str) -> float | None:
+    """Return the length of a unit of time, or `None` if it is none."""
+    import pandas as pd
+
+    name = re.sub(r"^([mun]?s)ecs?$", r"\1", re.sub("[µμ]", "u", unit.lower()))
+    try:  # An "m" could be minutes or months.
+        length = pd.Timedelta("1" + {"d": "D"}.get(name, name)) if name.isalpha() else None
+    except ValueError:
+        return None
+    return None if length is None or name == "m" else int(length.value) / 1e9  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def in_seconds(times: Column, unit: str, dt: float | None) -> Column:
     """Return a column of times in seconds. Without a unit it is in them, unless it tells a date."""
-    if unit in _SECONDS or len(times) < 2:
-        return times * _SECONDS.get(unit, 1)
+    if (length := unit_in_seconds(unit)) or len(times) < 2:
+        return times * (length or 1)
     first, step = times[0], np.median(np.diff(times))
-    for ticks in (1e3, 1e6, 1e9):
+    for ticks in (1, 1e3, 1e6, 1e9):
         if 1e9 < first / ticks < 4e9:  # Unix time, from 2001 to 2096.
             return (times - first) / ticks
     as_date = 30_000 < first < 70_000 and 0 < step < (np.inf if "date" in unit else 1e-3)
@@ -29,9 +38,13 @@ def in_seconds(times: Column, unit: str, dt: float | None) -> Column:
             raise CellError(
                 0,
                 f"the time {first:g} may be in seconds, or in a spreadsheet's days. Pass "
-                f"`dt={step:.3g}` for seconds, or `dt={86400 * step:.3g}` for days",
+                f"`time_unit='s'` for seconds, or `time_unit='days'` or `dt={86400 * step:.3g}` "
+                "for days",
             )
         return times * (86400 if dt > 300 * step else 1)
+    if unit and dt is None:
+        advice = "Name it, as in `time_unit='ms'`, or give a tick's length in seconds there"
+        raise CellError(0, f"{unit!r} is no unit of time that the reader knows. {advice}")
     return times
 
 
@@ -61,7 +74,7 @@ def place_rows(times: Column, dt: float | None) -> tuple[float, Int[np.ndarray, 
         i = uneven.argmax() + 1 if uneven.max() > _JITTER else off.argmax()
         raise CellError(i, f"the time is off the regular step of {step:.6g} s. Resample the data")
     if dt is not None and abs(dt / step - 1) > 0.02:
-        advice = "To use `dt` all the same, pass `time=False`"
+        advice = "Name its `time_unit=`, or to use `dt` all the same, pass `time=False`"
         raise CellError(1, f"the time steps by {step:.6g} s, not `dt` = {dt:g}. {advice}")
     # The stamps cannot tell a step from one that drifts less than their jitter over the record.
     slack = 2 * step * max(off.max(), 1e-9) / places[-1]
@@ -79,12 +92,15 @@ def zero_dropouts(values: Column) -> Bool[np.ndarray, " rows"]:
     return zero & narrow
 
 
-def unwrapped(values: Column, name: str, unit: str) -> Float[np.ndarray, " rows"]:
-    """Return an angle without its jumps of a full turn, and any other channel as it is."""
+def unwrapped(values: Column, name: str, unit: str, is_angle: bool) -> Column | None:
+    """Return an angle without its jumps of a full turn, and any other channel as it is.
+
+    Return `None` for a channel that jumps like an angle, but may be something else.
+    """
     known = np.isfinite(values)
     x, unit = values[known], unit.lower()
     declared = re.fullmatch(r"deg(rees?)?|°|rad(ians?)?", unit) is not None
-    if len(x) < 2 or (unit and not declared):
+    if len(x) < 2 or (unit and not (declared or is_angle)):
         return values
     radians = unit.startswith("rad") if declared else np.abs(x).max() <= 2 * np.pi + 1e-3
     turn = 2 * np.pi if radians else 360.0
@@ -92,11 +108,14 @@ def unwrapped(values: Column, name: str, unit: str) -> Float[np.ndarray, " rows"
     wraps = jumps > 0.5
     if not wraps.any() or np.ptp(x) > 1.001 * turn:
         return values
-    # Unlabelled, it has to look the part: within one turn, and all but whole turns where it jumps.
-    inside = np.abs(x).max() <= 0.501 * turn or (x.min() >= 0 and x.max() <= 1.001 * turn)
-    smooth = jumps[wraps].min() > 0.95 and 0 < np.median(jumps) < 0.05
-    if not (declared or (inside and (smooth or _ANGLE.search(name.replace("_", " "))))):
-        return values
+    if not (declared or is_angle):
+        centred, named = np.abs(x).max() <= 0.501 * turn, bool(_ANGLE.search(name))
+        if not (centred or (x.min() >= 0 and x.max() <= 1.001 * turn)):
+            return values
+        # No magnitude leaps from the top of half a turn to the bottom of the other half.
+        leaps = jumps[wraps].min() > (0.75 if named else 0.9) and np.median(jumps) > 0
+        if not (leaps and (named or (centred and np.median(jumps) < 0.05))):
+            return None if leaps or named else values
     result = values.copy()
     result[known] = np.unwrap(x, period=turn)
     return result

@@ -3,13 +3,17 @@
 import csv
 import io
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-from ._cells import is_missing, is_value, number
+import numpy as np
+
+from ._cells import Column, is_missing, is_stamp, is_value, number
 from ._text import read_text
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -36,6 +40,15 @@ class Heading:
     name: str
     unit: str
     labels: tuple[str, ...]
+
+
+class Source(NamedTuple):
+    """A file's channels. `read` and `times` raise `CellError`, and `where` names a row for it."""
+
+    headings: list[Heading]
+    read: Callable[[int], Column]
+    times: Callable[[], Column | None]
+    where: Callable[[int], str]
 
 
 @dataclass(frozen=True)
@@ -73,28 +86,90 @@ def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith(("#", "//", "%")) and not is_missing(cells[0])
 
 
-def _is_data(cells: list[str]) -> bool:
-    filled = [cell for cell in cells if not is_missing(cell)]
-    return not _is_comment(cells) and 2 * sum(map(is_value, filled)) >= max(len(filled), 1)
+def _valued(cells: list[str]) -> tuple[int, ...]:
+    """Return the columns in which a row holds a number or a time."""
+    return () if _is_comment(cells) else tuple(i for i, cell in enumerate(cells) if is_value(cell))
+
+
+def _worded(cells: list[str], columns: Sequence[int]) -> list[int]:
+    """Return those of some columns in which a row holds text."""
+    filled = (i for i in columns if i < len(cells) and not is_missing(cells[i]))
+    return [i for i in filled if not is_value(cells[i])]
+
+
+def _numeric(rows: list[list[str]]) -> tuple[tuple[int, ...], int]:
+    """Return the columns of values, and the usual width, in the largest block of like rows."""
+    blocks = [Counter[tuple[tuple[int, ...], int]]()]
+    for cells in rows:
+        if valued := _valued(cells):
+            blocks[-1][valued, len(cells)] += 1
+        elif not _is_comment(cells):
+            blocks.append(Counter())
+    sizes = {
+        (n * len(shape[0]) ** 2, i): shape for i, b in enumerate(blocks) for shape, n in b.items()
+    }
+    return sizes[max(sizes)] if sizes else ((), 0)
 
 
 def _separator(path: Path, head: str) -> str:
-    """Return the separator that splits the last sniffed lines best; of equals, the rarest kind."""
+    """Return the separator that splits the sniffed lines best; of equals, the rarest kind."""
 
     def merit(separator: str) -> tuple[bool, ...]:
         rows = [cells for _, cells in _rows(path, head, separator)]
-        data = [cells for cells in rows if _is_data(cells)][-50:]
-        if not data:
-            return ()
-        width = Counter(map(len, data)).most_common(1)[0][0]
-        titles = [row for row in rows if not _is_data(row)]
-        most_rows_are_data = 2 * len(data) >= min(len(rows) - len(titles[:10]), 50)
+        numeric, width = _numeric(rows)
+        data = [cells for cells in rows if _valued(cells) == numeric][-50:]
+        titles = [cells for cells in rows if not _valued(cells)]
         clean = not any(s in cell for row in data for cell in row for s in "\t;|")
+        # A blank parts a date from its time, and so finds values in rows that it does not split.
+        clean &= separator != " " or not any(_worded([x], [0]) for r in data for x in r if "," in x)
         # Decimal commas split like separators, but a header does not follow them.
         headed = not titles or max(map(len, titles)) >= width
-        return most_rows_are_data, clean, headed, width > 1
+        return bool(numeric), clean, headed, width > 1
 
     return max(_SEPARATORS, key=merit)
+
+
+def _first_row(path: Path, rows: list[Row]) -> int:
+    """Return where the data starts among the sniffed rows."""
+    numeric, width = _numeric([cells for _, cells in rows])
+    if not numeric:
+        raise ValueError(
+            f"{path} has no rows of numbers in its first {_SNIFFED} lines. If it has some, name "
+            "its `separator=`, or count the lines before them in `header=`."
+        )
+    first = next(i for i, (_, x) in enumerate(rows) if set(numeric) <= set(_valued(x)))
+    # Rows with gaps or damage are data too if they follow the names; if not, they are the names.
+    start, full = first, rows[first][1]
+
+    def is_like_data(cells: list[str]) -> bool:
+        shared = set(_valued(cells)) & set(numeric)
+        return any(is_stamp(cells[i]) == is_stamp(full[i]) for i in shared)
+
+    while start and is_like_data(rows[start - 1][1]):
+        start -= 1
+    if start and len(rows[start - 1][1]) >= width:
+        return start
+    while first > start and not _worded(rows[first - 1][1], numeric):
+        first -= 1
+    if first == 0 and _may_be_names([cells for _, cells in rows], numeric):
+        raise ValueError(
+            f"{path}, line {rows[0][0]}: these numbers may be the names of the columns. Pass "
+            f"`header={rows[0][0]}` if they are, or `header=0` if they are data."
+        )
+    return first
+
+
+def _may_be_names(rows: list[list[str]], numeric: Sequence[int]) -> bool:
+    """Return whether the first row has a whole number far from the fractions below it."""
+    if not all(re.fullmatch(r"\d*", cell) for cell in rows[0]):
+        return False
+    for i in (i for i in numeric if i < len(rows[0]) and int(rows[0][i] or 0)):
+        cells = [row[i].replace(",", ".") for row in rows[1:] if i < len(row)]
+        below = np.array([x for cell in cells if (x := number(cell, ".")) is not None])
+        below = below[np.isfinite(below)]
+        if (below % 1).any() and abs(int(rows[0][i]) - below.mean()) > 3 * np.ptp(below) > 0:
+            return True
+    return False
 
 
 def _headings(rows: list[list[str]], width: int) -> list[Heading]:
@@ -106,7 +181,8 @@ def _headings(rows: list[list[str]], width: int) -> list[Heading]:
         filled = sum(map(bool, row))
         spans = 2 * filled > min(fullest, width) or (filled > 1 and not row[0])
         note = all(row) and any(filled < sum(map(bool, below)) for below in header)
-        if len(row) <= width and spans and not note:
+        setting = bool(header) and bool(_valued(row)) and not _valued(header[-1])  # Rate,50
+        if len(row) <= width and spans and not note and not setting:
             header.insert(0, row + [""] * (width - len(row)))
         elif header:
             break
@@ -134,50 +210,72 @@ def _decimal(columns: list[Sequence[str]], separator: str) -> str | None:
     def needs(mark: str, other: str) -> Callable[[str], bool]:
         return lambda c: mark in c and number(c, mark) is not None and number(c, other) is None
 
-    sample = [cell for column in columns for cell in column[:: len(column) // 2000 + 1]]
+    samples = [column[:: len(column) // 2000 + 1] for column in columns]
+    sample = [cell for column in samples for cell in column]
     points, commas = (sum(map(needs(*marks), sample)) for marks in (".,", ",."))
     if points or commas:
         return "," if commas > points else "."
-    if not any("," in cell and number(cell, ",") is not None for cell in sample):
-        return "."
-    return "," if separator == ";" and not any("." in cell for cell in sample) else None
+    if any("," in cell and number(cell, ",") is not None for cell in sample):
+        return "," if separator == ";" and not any("." in cell for cell in sample) else None
+    # Points such as that of 1.001 group thousands where commas are the decimal mark.
+    pointed = [c for c in samples if any("." in x and number(x, ",") is not None for x in c)]
+    beside_hundreds = any(re.fullmatch(r"[-+]?\d{3}", x) for column in pointed for x in column)
+    return None if pointed and (separator == ";" or (separator != "," and beside_hundreds)) else "."
 
 
-def read_table(path: Path) -> Table:
-    """Find the separator, the header and the decimal mark, and split the rest into columns."""
-    text = read_text(path)
-    head = "".join(islice(io.StringIO(text), _SNIFFED))
-    declared = re.match(r'"?sep=(.)"?\n', head)
-    separator = declared[1] if declared else _separator(path, head)
+def _without_totals(path: Path, body: list[Row]) -> list[Row]:
+    """Return the rows, less any at the end with a word such as "Total" in place of a number."""
+    end = len(body)
+    if body and is_value(body[0][1][0]):
+        while _worded(body[end - 1][1], [0]) and body[end - 1][1][0][0].isalpha():
+            end -= 1
+    if end < len(body):
+        line, (word, *_) = body[end]
+        warnings.warn(f"{path}, line {line}: the data ends before {word[:30]!r}.", stacklevel=5)
+    for line, cells in body[:end]:
+        if cells[0][:1].isalpha() and _worded(cells, [0]) and is_value(body[end - 1][1][0]):
+            raise ValueError(
+                f"{path}, line {line}: the row starts with {cells[0][:30]!r}, among rows that "
+                "start with a number. Remove it, or count the lines before the data in `header=`."
+            )
+    return body[:end]
+
+
+def read_table(
+    path: Path, separator: str | None, header: int | None, encoding: str | None
+) -> Table:
+    """Split a file into columns, after finding its separator and header unless they are given."""
+    text = read_text(path, encoding)
+    head = "".join(islice(io.StringIO(text), max((header or 0) - 4, 0), (header or 0) + _SNIFFED))
+    declared = re.match(r'"?sep=(.)"?\n', text)
+    separator = separator or (declared[1] if declared else _separator(path, head))
     rows = list(islice(_rows(path, text, separator), bool(declared), None))
-    sniffed = [cells for _, cells in rows[:_SNIFFED]]
-    data = [cells for cells in sniffed if _is_data(cells)]
-    if not data:
-        raise ValueError(f"{path} has no rows of numbers in its first {_SNIFFED} lines.")
-    usual = Counter(map(len, data)).most_common(1)[0][0]
-    # A preamble may hold values too, as in "Rate,50", so the data starts after the first full
-    # row of text, if there is one near the top.
-    texts = [i for i, cells in enumerate(sniffed) if len(cells) >= usual and not _is_data(cells)]
-    named = [i for i in texts if not all(is_missing(cell) for cell in sniffed[i][1:] or sniffed[i])]
-    first = next(i for i, cells in enumerate(sniffed) if _is_data(cells) and len(cells) >= usual)
-    if named and (named[0] < first or not any(is_value(c[0]) for c in sniffed[: named[0]])):
-        first = next((i for i in range(named[0], len(sniffed)) if _is_data(sniffed[i])), first)
-    header = sniffed[:first]
-    width = max([usual, *(len(cells) for cells in header[-4:] if not _is_comment(cells))])
+    if header is None:
+        first = _first_row(path, rows[:_SNIFFED])
+    elif (first := sum(line <= header for line, _ in rows)) == len(rows):
+        raise ValueError(f"{path} has no rows after the {header} lines of its `header`.")
+    titles = [cells for _, cells in rows[:first]]
+    usual = Counter(len(cells) for _, cells in rows[first:][:_SNIFFED]).most_common(1)[0][0]
+    width = max([usual, *(len(cells) for cells in titles[-4:] if not _is_comment(cells))])
 
     def is_remark(cells: list[str]) -> bool:
         """A row that only starts like a comment is kept, so that its first cell is reported."""
-        return _is_comment(cells) and not (len(cells) == width > 1 and _is_data(cells[1:]))
+        return _is_comment(cells) and not (len(cells) == width > 1 and _valued(cells[1:]))
 
-    body = [(n, cells) for n, cells in rows[first:] if not is_remark(cells) and cells not in header]
+    repeats = [cells for cells in titles if _worded(cells, range(width))]
+    body = [
+        (n, cells) for n, cells in rows[first:] if not is_remark(cells) and cells not in repeats
+    ]
+    body = _without_totals(path, body)
     for line, cells in body:
         if len(cells) > width:
             raise ValueError(
                 f"{path}, line {line}: the row has {len(cells)} cells, but the table has {width} "
-                f"columns. Look for a stray {separator!r}, or a lost line end."
+                f"columns. Look for a stray {separator!r} or a lost line end, or name the "
+                "`separator=`."
             )
     columns: list[Sequence[str]] = [
         [cells[i] if i < len(cells) else "" for _, cells in body] for i in range(width)
     ]
     lines = [line for line, _ in body]
-    return Table(_headings(header, width), lines, columns, _decimal(columns, separator))
+    return Table(_headings(titles, width), lines, columns, _decimal(columns, separator))

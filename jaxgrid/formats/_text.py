@@ -1,16 +1,10 @@
-"""Text files as people, Windows and spreadsheets save them."""
+"""The text of a file."""
 
-import codecs
+import json
 from pathlib import Path
 
 MAX_BYTES = 2**29
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _BINARY = {
     b"PK\x03\x04": "a workbook or a zip",
     b"\xd0\xcf\x11\xe0": "a workbook",
@@ -18,30 +12,40 @@ _BINARY = {
 }
 
 
-def check_size(path: Path) -> None:
+def read_bytes(path: Path) -> bytes:
     size = path.stat().st_size
     if size > MAX_BYTES:
         raise ValueError(
             f"{path} has {size / 2**20:.0f} MB, and the limit is {MAX_BYTES // 2**20}. Split it."
         )
+    return path.read_bytes()
 
 
-def read_text(path: Path) -> str:
-    """Return a file's text with plain line ends, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
-    check_size(path)
-    data = path.read_bytes()
+def decoded(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
+    """Return the text without its byte-order mark, and its encoding: Unicode's or Windows-1252."""
+    from bs4.dammit import UnicodeDammit
+
+    if encoding is None:
+        found = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin1"])
+        return found.unicode_markup or "", found.original_encoding or "utf-8"
+    try:
+        return data.decode(encoding).removeprefix("\ufeff"), encoding
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(f"{path} cannot be read with `encoding={encoding!r}`: {error}.") from None
+
+
+def read_text(path: Path, encoding: str | None, data: bytes | None = None) -> str:
+    """Return a file's text, or that of some `data` in it, with plain line ends."""
+    data = read_bytes(path) if data is None else data
     for magic, kind in _BINARY.items():
         if data.startswith(magic):
             raise ValueError(f"{path} is {kind} file. Unpack it, or save it as text, such as CSV.")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
+    text = decoded(path, data, encoding)[0]
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(f"{path}, line {line}: this is not text. Save the file as plain text.")
+        raise ValueError(
+            f"{path}, line {line}: this is not text. Save the file as plain text, or name its "
+            "`encoding=`."
+        )
     return text

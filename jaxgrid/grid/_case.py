@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
 from .._display import Text
@@ -57,6 +57,8 @@ class Case:
     sharing: Literal["rating", "dispatch"] = "rating"
     unsupported: tuple[str, ...] = ()
     unsupported_models: tuple[str, ...] = ()
+    # Whether the buses hold a file's solution of this very network.
+    _solved: bool = field(default=False, init=False, compare=False)
 
     def __post_init__(self) -> None:
         for name in ("base_power", "frequency", "initial_frequency"):
@@ -82,7 +84,13 @@ class Case:
         `gen_1_1.model`.
         """
         records = iter(edited([r for name in _KINDS for r in getattr(self, name)], params))
-        return replace(self, **{k: [next(records) for _ in getattr(self, k)] for k in _KINDS})
+        new = replace(self, **{k: [next(records) for _ in getattr(self, k)] for k in _KINDS})
+        object.__setattr__(new, "_solved", self._solved and self._network() == new._network())
+        return new
+
+    def _network(self) -> list[Any]:
+        units = [replace(g, model=None) for g in self.generators]
+        return [units, self.buses, self.loads, self.branches, self.shunts]
 
     def build(
         self,

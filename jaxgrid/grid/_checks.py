@@ -70,26 +70,33 @@ def check_records(records: list[Any], buses: set[int]) -> None:
         names.add(record.name)
 
 
+def check_slacks(grid: LiveGrid) -> None:
+    """Raise unless a generator can balance the power flow at each slack bus."""
+    if not grid.generators:
+        raise ValueError("The case has no generator in service. Add one at a slack bus.")
+    held = {g.bus for g in grid.generators if g.v_set is not None and regulated_bus(g) == g.bus}
+    for bus in grid.buses:
+        if bus.slack and bus.number not in held:
+            raise ValueError(
+                f"{bus.name!r} is a slack bus, but no generator holds its voltage. Add one that is "
+                "in service and has a `v_set`, such as an `IdealSource`."
+            )
+
+
 def check_regulation(grid: LiveGrid) -> None:
     """Raise unless each island has a reference, and each voltage is held from within it."""
+    if not grid.generators:  # Such a case is a network that is yet to be given its units.
+        return
     holders = [g for g in grid.generators if g.v_set is not None]
     target = {g.bus: regulated_bus(g) for g in holders}
     islands = grid.islands()
     for buses in islands:
-        slacks = [bus for bus in buses if bus.slack]
-        if not slacks:
+        if not any(bus.slack for bus in buses):
             raise RecordError(
                 f"The island of {buses[0].name!r} ({len(buses)} buses) has 0 slack buses. Connect "
                 "it to the rest, take it out of service, or give one of its buses `slack=True`.",
                 buses[0],
             )
-        for bus in slacks:
-            if target.get(bus.number) != bus.number:
-                raise RecordError(
-                    f"{bus.name!r} is a slack bus, but no generator holds its voltage. Add one "
-                    "that is in service and has a `v_set`, such as an `IdealSource`.",
-                    bus,
-                )
     island = {bus.number: i for i, buses in enumerate(islands) for bus in buses}
     for g in holders:
         if regulated_bus(g) != target[g.bus]:

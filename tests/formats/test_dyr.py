@@ -59,8 +59,10 @@ def test_records_become_models(read):
         TEXT.replace(" ", "\t").replace("'SEXS'", "'sexs  '").replace("'G1'", "G1"),
         "/ Größe\n\n@! a title\n".encode("cp1252") + TEXT.replace(" 100 ", " .1E+03 ").encode(),
         "".join(reversed(re.findall(r"(?s).*?/.*?\n", TEXT))),
+        "# the unit's machine\n% 'and\n! more\n"
+        + TEXT.replace("1.8 1.7", "1.8 1.7 # 'tis Xd / Xq"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_files_as_people_save_them(read, text):
     assert read(text) == read(TEXT)
@@ -71,6 +73,9 @@ def test_files_as_people_save_them(read, text):
     [
         ("0 4 /", "0 4", r"line 4: SEXS takes 6 values.*Is a '/' missing"),
         ("10 100", "10", "line 4: SEXS takes 6 values after its id, but has 5"),
+        ("1 'SEXS'", "The exciter:\n1 'SEXS'", "line 4: a record starts with a bus"),
+        ("1 'SEXS'", "Our exciter\n1 'SEXS'", "line 4: this runs on into the SEXS of line 5"),
+        ("1 'SEXS'", "1 'NEW' 1 2\n1 'SEXS'", "line 4: this runs on into the SEXS of line 5"),
         ("0.55", "O.55", r"line 2: xq1 of GENROU .* is 'O.55'"),
         ("0.05 0.49", "0 0.49", "line 6: R of TGOV1 is 0, but must be positive"),
         ("1 5 3", "1 9 3", "line 3: code of IEEEST is 9"),
@@ -97,6 +102,18 @@ def test_all_that_lacks_a_model_is_named_in_one_error(read):
 
     system = case.build(unsupported="drop", unmodelled="load")
     assert system.get("gen_2_G1.p_ref")["gen_2_G1.p_ref"] == pytest.approx(30 / 50)
+
+
+def test_an_unknown_record_beside_a_unit_that_is_out_of_service_is_told(read):
+    with pytest.warns(UserWarning) as caught:
+        case = read(TEXT + "2 'LDSHBL' G2 59.3 0.1 0.05 /\n2 'WSIEG1' G2 1 /\n")
+    assert case.unsupported_models == ("LDSHBL (1 record, line 8)",)
+    assert "out of service: WSIEG1 of gen_2_G2 (line 9)" in str(caught[0].message)
+
+
+def test_a_limit_of_zero_that_locks_a_signal_is_told(read):
+    with pytest.warns(UserWarning, match=r"LSMAX = LSMIN = 0.*IEEEST of gen_1_1 \(line 3\)"):
+        read(TEXT.replace("0.1 -0.1", "0 0"))
 
 
 def test_any_damage_ends_in_a_case_or_an_error_with_its_line(read, refusals):

@@ -41,8 +41,20 @@ def test_an_original_keeps_all_but_the_changed_values(reference_dir, tmp_path_fa
             jg.write_dyr(new, case, params)
         jg.write_dyr(new, case, params, original=old)
         assert eqx.tree_equal(models(jg.read(folder / "case.raw", new)), models(case.set(params)))
-    before, after = old.read_text("utf-16").split(), new.read_text("utf-8").split()
+    before, after = old.read_text("utf-16").split(), new.read_text("utf-16").split()
     assert sum(a != b for a, b in zip(before, after, strict=True)) <= 2
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1251", "utf-8", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_an_original_keeps_its_bytes(root, tmp_path, encoding, end):
+    folder, old = root / "tests" / "data" / "made", tmp_path / "old.dyr"
+    text = "/ 20 °C\n" + (folder / "three_bus.dyr").read_text() + "\n/ no line end\x1a"
+    text = "\ufeff" * (encoding in ("utf-8", "utf-16-be")) + text.replace("\n", end)
+    old.write_bytes(text.encode(encoding))
+    case = jg.read(folder / "three_bus.raw", old)
+    jg.write_dyr(tmp_path / "new.dyr", case, {"gen_1_1.H": 7.25}, original=old)
+    assert (tmp_path / "new.dyr").read_bytes() == text.replace("6.5", "7.25").encode(encoding)
 
 
 @pytest.mark.parametrize(

@@ -44,19 +44,49 @@ def test_tables_as_matlab_allows_them(read_grid):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (TEXT + "mpc.bus(:, [PD, QD]) = mpc.bus(:, [PD, QD]) / 1e3;", "line 21: .* is code"),
-        (TEXT.replace("= 50;", "= 50 * 2;"), "line 4: .* is code"),
+        (TEXT + "mpc.bus(:, PD) = mpc.bus(:, PD) * mpc.bus(:, QD);", "line 21: .* is code"),
+        (TEXT + "mpc.bus(3, PD) = 1;", "line 21: .* is code"),
+        (TEXT + "mpc.bus(1, PD) = 1 / 0;", "line 21: .* is code"),
+        (TEXT + "mpc = scale_load(2, mpc);", "line 21: .* is code"),
+        (TEXT + "if 0\nmpc.baseMVA = 1;\nend", "line 21: .* is code"),
+        (TEXT + "old.baseMVA = 10;", "line 21: 'old.baseMVA = 10;' is code"),
+        (TEXT.replace("= 50;", "= 50 * unknown;"), "line 4: .* is code"),
         (TEXT.replace("-3 1;\n]", "-3 1;\n] / 2"), "line 17: .* is code"),
-        (TEXT.replace("0.01 0.1", "0.01 1/10"), r"line 15: x \(field 4\) is '1/10'"),
+        (TEXT.replace("0.01 0.1", "0.01 1/z"), r"line 15: x \(field 4\) is '1/z'"),
         (TEXT.replace("0.01 0.1", "0.01"), "line 15: this row of 'branch' has 10 values"),
         (TEXT[: TEXT.index("  10 20 0 1e")], "line 15: the file ends inside the table 'branch'"),
         (TEXT[: TEXT.index("mpc.branch")], "line 13: the file ends with no 'branch'"),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_faults_are_named_by_line(read_grid, text, message):
     with pytest.raises(ValueError, match=rf"case\.m, {message}"):
         read_grid(text, "case.m")
+
+
+def test_conversions_of_units_are_evaluated(read_grid):
+    code = """[PQ, PV, REF, NONE, BUS_I, BUS_TYPE, PD, QD, ...
+        GS] = idx_bus;
+    Vbase = mpc.bus(1, BASE_KV) * 1e3;  % in volts
+    Sbase = mpc.baseMVA * 1e6; baseMVA = 7;
+    mpc.branch(:, [BR_R BR_X]) = mpc.branch(:, [BR_R BR_X]) / (Vbase^2 / Sbase);
+    mpc.bus(:, [PD, QD]) = mpc.bus(:, [PD, QD]) / 1e3;
+    pf = 0.8;
+    mpc.bus(:, QD) = mpc.bus(:, PD) * sin(acos(pf));
+    return;
+    mpc.baseMVA = 1;
+    """
+    case = read_grid(
+        TEXT.replace("= 50;", "= 150/3;").replace("0 230", "0 460/sqrt(4)") + code, "c.m"
+    )
+    line, (load,) = case.branches[0], case.loads
+    assert (line.r, line.x, line.b) == pytest.approx((0.01 / 1058, 0.1 / 1058, 0.02))
+    assert (case.base_power, load.p, load.q) == pytest.approx((50, 5e-4, 3e-4))
+
+
+def test_a_file_of_version_1(read_grid):
+    old = TEXT.replace("function mpc", "function [baseMVA, bus, gen, branch]").replace("mpc.", "")
+    assert read_grid(old, "case.m") == read_grid(TEXT, "case.m")
 
 
 def test_an_hvdc_line_is_named(read_grid):

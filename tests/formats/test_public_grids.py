@@ -66,6 +66,14 @@ def test_wecc_s_remote_regulation_limits_and_sharing_are_psse_s(reference_dir):
     np.testing.assert_allclose(flow.q, [g.q for g in case.generators if g.in_service], atol=2e-3)
 
 
+def test_parallel_lines_with_one_circuit_id_all_carry_power(reference_dir):
+    """The file has lost its transformers' ratios, so its voltages are not quite its solution."""
+    with pytest.warns(UserWarning, match="repeat the circuit id.* and 2 more"):
+        case = jg.read(reference_dir / "grids" / "ieee118" / "case.raw")
+    assert len({b.name for b in case.branches if b.in_service}) == 186
+    assert_solved(case, jg.power_flow(held_as_stored(case)), 0.045, 0.6)
+
+
 def test_three_windings(reference_dir):
     flow = jg.power_flow(jg.read(reference_dir / "readers" / "ThreeMIB_T3W_modified.raw"))
     assert flow.buses[7:] == ("bus_4_2_7_1",)

@@ -31,12 +31,58 @@ def test_every_revision_gives_the_same_case(read_grid, raw_text, revision):
     )
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
 @pytest.mark.parametrize("line_end", ["\r\n", "\r", " \t\n"])
 def test_encodings_and_line_ends(read_grid, raw_text, encoding, line_end):
     text = raw_text().replace("BUS, 1", "O'Süd")
     case = read_grid(text.replace("\n", line_end).encode(encoding))
     assert case == read_grid(text) and case.buses[0].label == "O'Süd"
+
+
+def test_another_encoding_is_named(raw_text, tmp_path):
+    (path := tmp_path / "case.raw").write_text(raw_text().replace("BUS, 1", "Север"), "cp1251")
+    assert jg.read(path, encoding="cp1251").buses[0].label == "Север"
+    assert jg.read(path).loads == jg.read(path, encoding="cp1251").loads
+    with pytest.raises(ValueError, match=r"case\.raw cannot be read with `encoding='utf-8'`"):
+        jg.read(path, encoding="utf-8")
+
+
+def test_a_line_of_no_impedance_is_a_bus_tie(root):
+    with pytest.warns(UserWarning, match=r"no impedance.*branch_1_2_1 \(line 13\)"):
+        case = jg.read(root / "tests" / "data" / "made" / "zil.raw")
+    voltage = jg.power_flow(case).voltage
+    assert abs(voltage[0] - voltage[1]) < 1e-6 and 0.98 < abs(voltage[2]) < 0.99
+
+
+def test_oddities_of_ordinary_networks_are_read_and_told(read_grid, raw_text):
+    clean = read_grid(text := raw_text())
+    text = text.replace("0 / end of bus", "5,'ALONE',230,3\n0 / end of bus")
+    more = "2,3,'1',0,0.3\n2,3,'1',0,0.4\n2,9,'1',0,0.1,0,0,0,0,0,0,0,0,0\n"
+    text = text.replace("0 / end of branch", more + "0 / end of branch")
+    with pytest.warns(UserWarning) as caught:
+        case = read_grid(text.replace("1.01,3,", "1.01,77,", 1))
+    told = "\n".join(str(warning.message) for warning in caught)
+    assert all(
+        f"{x} (line" in told for x in ("bus_5", "branch_2_3_1-3", "branch_2_9_1", "gen_2_G1")
+    )
+    added = [(b.name, b.x) for b in case.branches if b not in clean.branches]
+    assert added == [("branch_2_3_1-2", 0.3), ("branch_2_3_1-3", 0.4)]
+    assert not case.buses[4].in_service and case.generators[1].regulated_bus is None
+    assert jg.power_flow(case).ok
+
+
+@pytest.mark.parametrize(
+    ("generators", "message"),
+    [([], "no generator in service"), (["2,'1',30"], "'bus_1' is a slack")],
+)
+def test_only_the_power_flow_needs_a_generator(read_grid, raw_text, generators, message):
+    case = read_grid(raw_text(generator=generators))
+    assert all(bus.in_service for bus in case.buses)
+    for attempt in (jg.power_flow, jg.Case.build):
+        with pytest.raises(ValueError, match=message):
+            attempt(case)
 
 
 def admittance(t):
@@ -112,7 +158,15 @@ def test_what_the_reader_changes_is_told(read_grid, raw_text):
         ("4,'A'", "5,'A'", "line 9: there is no bus 5"),
         ("4,'A'", "4,'A", "line 9: a quote is not closed"),
         ("'G2'", "'G1'", "line 16: 2 records are named 'gen_2_G1'"),
-        ("0.02 0.15", "0 0", "line 19: 'branch_2_3_1' has no impedance"),
+        (
+            "It's a title, with / in it\n\n",
+            "",
+            "line 2: this is a bus record, but two lines of title",
+        ),
+        ("in it\n\n", "in it\n", "line 3: this is a bus record"),
+        ("'BUS, 1'", "'JAMES' BAY'", "line 4: the name that starts 'JAMES' holds a quote"),
+        ("'BUS, 1'", "'JAMES' BAY  '", "line 4: the name that starts 'JAMES' holds a quote"),
+        ("2 3 '1'", "2 9 '1'", "line 19: there is no bus 9"),
         ("'T',1,1", "'T',4,1", "line 22: CW .* from 1 to 3"),
         ("230,3,", "230,2,", "line 4: The island of 'bus_1'"),
     ],

@@ -170,28 +170,192 @@ def test_angles_are_unwrapped_and_other_channels_are_not(read, name, turn):
     np.testing.assert_allclose(record.inputs[:, 0], wrapped)
 
 
-@pytest.mark.parametrize("kind", ["ASCII", "BINARY"])
-def test_comtrade(tmp_path, kind):
-    counts = np.rint(np.c_[P * 10, (F - 50) * 1e4]).astype(int)
-    (tmp_path / "r.cfg").write_text(
-        "Site,Recorder,1999\n2,2A,0D\n1,P,,,MW,0.1,0,0,-32767,32767,1,1,P\n"
-        f"2,f,,,Hz,0.0001,50,0,-32767,32767,1,1,P\n50\n1\n50,{N}\n"
+@pytest.mark.parametrize(
+    ("name", "options", "dt", "values"),
+    [
+        ("sag_Va.csv", {"outputs": "Va"}, 0.02, [230.1, 229.8, 230, 23.5, 23.1, 229, 230.2, 230]),
+        ("unit1.csv", {"outputs": "y"}, 0.02, [1, 2, 3, 1, 2, 3]),
+        ("busnames_dt.csv", {"outputs": 1, "dt": 0.02}, 0.02, 1 + np.arange(6) / 100),
+        ("busnames_dt.csv", {"outputs": "102"}, 0.02, 0.9 + np.arange(6) / 100),
+        ("thou.csv", {"outputs": "P", "decimal": ","}, 1, [998, 999, 1001, 1003, 1002, 997]),
+        ("historian.csv", {"outputs": "Value"}, 1, 50 + np.arange(6) / 100),
+        ("c_nofrac.cfg", {"outputs": "Va"}, 0.001, 1 + 5 * np.arange(6)),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_files_that_invite_a_wrong_guess(root, name, options, dt, values):
+    record = jg.read_record(root / "tests" / "data" / "made" / name, **options)
+    assert record.dt == pytest.approx(dt)
+    np.testing.assert_allclose(record.outputs[:, 0], values)
+
+
+def test_a_total_is_no_sample(root):
+    with pytest.warns(UserWarning, match="line 8: the data ends before 'Total'"):
+        record = jg.read_record(
+            root / "tests" / "data" / "made" / "total.csv", outputs="y", dt=0.02
+        )
+    assert len(record) == 6
+
+
+def timed(stamps, name="time"):
+    return text(
+        [[str(t), *row[1:]] for t, row in zip(stamps, ROWS, strict=True)], [[name, "P", "f"]]
+    )
+
+
+CLOCK = [f"1000{s}" if s < 60 else f"1001{s - 60:02}" for s in range(40, 80)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "dt"),
+    [
+        (timed(range(N), "time (cycles)"), "'cycles' is no unit", {"time_unit": 0.02}, 0.02),
+        (timed(range(N), "time_ticks"), "'ticks' is no unit", {"time_unit": "ms"}, 0.001),
+        (timed(CLOCK), "time of day 10:00:40", {"time_unit": "hhmmss"}, 1),
+        (timed(range(100000, 104000, 100)), "time of day", {"time_unit": "hhmmss"}, 60),
+        (timed(range(100000, 104000, 100)), "time of day", {"time_unit": "s"}, 100),
+        (timed(f"20240304{t}" for t in CLOCK), "time of day", {"time_unit": "hhmmss"}, 1),
+        (text(separator="!"), "`separator=`", {"separator": "!"}, 0.02),
+    ],
+    ids=range(7),
+)
+def test_an_ambiguous_file_names_the_argument_that_settles_it(read, content, message, options, dt):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+    record = read(content, **options)
+    assert record.dt == pytest.approx(dt) and np.array_equal(record.outputs[:, 0], F)
+
+
+def test_a_first_row_that_may_be_bus_numbers_is_asked_about(read):
+    content, options = (
+        text([row[1:] for row in ROWS], [["101", "102"]]),
+        {"inputs": 0, "outputs": 1},
+    )
+    with pytest.raises(ValueError, match=r"line 1: .*`header=1` if they are"):
+        read(content, dt=0.02, **options)
+    assert_clean(read(content, dt=0.02, header=1, **options))
+    assert len(read(content, dt=0.02, header=0, **options)) == N + 1
+
+
+def test_a_thousands_point_is_asked_about(root):
+    with pytest.raises(ValueError, match=r"line 4: '1\.001' can be read in two ways.*`decimal="):
+        jg.read_record(root / "tests" / "data" / "made" / "thou.csv", outputs="P")
+
+
+@pytest.mark.parametrize(
+    "preamble",
+    [
+        "Model,DPO4104\nFirmware Version,2.1\n\nRecord Length,40\nSample Interval,0.02\n"
+        "Probe Attenuation,10,10\nVertical Units,V,V\nVertical Offset,0,0\nLabel,,\n",
+        "Record Length,40,Points\nTrigger Point,20,Samples\nTrigger Time,10:00:00,s\n",
+    ],
+    ids=range(2),
+)
+def test_an_oscilloscope_s_preamble(read, preamble):
+    assert_clean(read(preamble + text()))
+    assert_clean(read(preamble + text(), header=preamble.count("\n") + 1))
+
+
+@pytest.mark.parametrize("name", ["Va", "Ia", "Phase A", "range", "delta P"])
+@pytest.mark.parametrize("levels", [(230, 23), (5.5, 0.3), (345, 2)])
+@pytest.mark.filterwarnings("ignore:.*jumps as an angle may")
+def test_a_sag_is_not_unwrapped(read, name, levels):
+    values = np.where(abs(T - 0.4) < 0.1, *levels[::-1]) + F - 50
+    content = text(
+        [[row[0], "0", str(x)] for row, x in zip(ROWS, values, strict=True)], [["t", "P", name]]
+    )
+    np.testing.assert_array_equal(read(content, outputs=name).outputs[:, 0], values)
+
+
+def test_an_angle_with_no_unit(read):
+    def angle(name, wrapped, **options):
+        rows = [[row[0], "0", str(x)] for row, x in zip(ROWS, wrapped, strict=True)]
+        return read(text(rows, [["t", "P", name]]), outputs=name, missing=[], **options).outputs[
+            :, 0
+        ]
+
+    turning = 101 + 10.0 * np.arange(N)
+    np.testing.assert_allclose(angle("VA", (turning + 180) % 360 - 180), turning)
+    np.testing.assert_allclose(angle("V_angle", turning % 360), turning)
+    np.testing.assert_allclose(angle("VA", turning % 360, unwrap=["VA"]), turning)
+    with pytest.warns(UserWarning, match="'VA'.*List it in `unwrap=`"):
+        np.testing.assert_allclose(angle("VA", turning % 360), turning % 360)
+
+
+COUNTS = np.rint(np.c_[P * 10, (F - 50) * 1e4]).astype(int)
+PACKED = {"BINARY": "<IIhhH", "BINARY32": "<IIiiH", "FLOAT32": "<IIffH"}
+
+
+@pytest.fixture(params=["ASCII", *PACKED])
+def comtrade(request, tmp_path):
+    """Return a function that writes a record, with some changes, and reads it."""
+    kind = request.param
+    cfg = (
+        "Site,Recorder,1999\n3,2A,1D\n1,P,,,MW,0.1,0,0,-32767,32767,1,1,P\n"
+        f"2,f,,,Hz,0.0001,50,0,-32767,32767,1,1,P\n1,trip,,,0\n50\n1\n50,{N}\n"
         f"01/02/2024,10:00:00.000000\n01/02/2024,10:00:00.000000\n{kind}\n1\n"
     )
-    rows = [(k + 1, 20_000 * k, *row) for k, row in enumerate(counts.tolist())]
-    lines = [
-        (",".join(map(str, row)) + "\n").encode() if kind == "ASCII" else struct.pack("<IIhh", *row)
-        for row in rows
-    ]
-    (tmp_path / "r.dat").write_bytes(b"".join(lines))
-    record = jg.read_record(tmp_path / "r.cfg", inputs="P", outputs="f")
+    gaps = {
+        "ASCII": [" 99999", ""],
+        "BINARY": [-(2**15)],
+        "BINARY32": [-(2**31)],
+        "FLOAT32": [np.nan],
+    }
+
+    def read(change=("", ""), first=1, count=N, gap=False, suffix=".cfg", **options):
+        counts = np.resize(COUNTS, (count, 2)).tolist()
+        rows = [[first + k, 20_000 * k, *row, k % 2] for k, row in enumerate(counts)]
+        for row, mark in zip(rows[7:9], (gaps[kind] * 2)[: 2 * gap], strict=False):
+            row[3] = mark
+        data = b"".join(
+            struct.pack(PACKED[kind], *r)
+            if kind in PACKED
+            else f"{','.join(map(str, r))}\n".encode()
+            for r in rows
+        )
+        head = cfg.replace(*change).encode()
+        (tmp_path / "r.cfg").write_bytes(head)
+        (tmp_path / "r.dat").write_bytes(data)
+        parts = (
+            b"--- file type: CFG ---\r\n",
+            head,
+            f"--- file type: DAT {kind}: 9 ---\r\n".encode(),
+        )
+        (tmp_path / "r.cff").write_bytes(b"".join(parts) + data)
+        return jg.read_record(tmp_path / f"r{suffix}", inputs=["P", "trip"], outputs="f", **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("options", "ratio"),
+    [
+        ({}, 1),
+        ({"first": 0}, 1),
+        ({"suffix": ".cff"}, 1),
+        ({"change": (".000000", "")}, 1),
+        ({"change": ("\n1\n50,", "\n0\n0,")}, 1),
+        ({"change": ("1,1,P\n2", "2000,5,P\n2")}, 1),
+        ({"change": ("1,1,P\n2", "2000,5,s\n2")}, 400),
+    ],
+    ids=str,
+)
+def test_comtrade(comtrade, options, ratio):
+    record = comtrade(**options)
     assert record.dt == pytest.approx(0.02)
-    np.testing.assert_allclose(record.inputs[:, 0], P, atol=0.051)
+    np.testing.assert_allclose(record.inputs / [ratio, 1], np.c_[P, np.arange(N) % 2], atol=0.051)
     np.testing.assert_allclose(record.outputs[:, 0], F)
 
-    (tmp_path / "r.dat").write_bytes(b"".join(lines[:30]))
+
+def test_comtrade_with_gaps_or_the_wrong_count(comtrade, tmp_path):
+    with pytest.raises(ValueError, match=r"sample 8: 'f' has no value \(rows with a gap: 2"):
+        comtrade(gap=True)
+    with pytest.warns(UserWarning, match="declares 40 samples, so the other 5 are left out"):
+        assert len(comtrade(count=45)) == N
     with pytest.raises(ValueError, match="ends after 30 of its 40 samples"):
-        jg.read_record(tmp_path / "r.cfg", outputs="f")
+        comtrade(count=30)
+    with pytest.raises(ValueError, match="secondary values, but its ratio is 0 to 0"):
+        comtrade(("1,1,P\n2", "0,0,S\n2"))
     (tmp_path / "r.dat").unlink()
     with pytest.raises(FileNotFoundError, match=r"r\.dat is missing"):
         jg.read_record(tmp_path / "r.cfg", outputs="f")
