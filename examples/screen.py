@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     )
     table.to_csv(args.output / "screen.csv")
     print(table.head(15).round(3).to_string())
-    counts = (table[["lost_synchronism", "islanded", "failed"]] > 0).sum()
+    counts = (table[["lost_synchronism", "voltage_collapse", "islanded", "failed"]] > 0).sum()
     print(f"\nOf {len(table)}: {', '.join(f'{n} {name}' for name, n in counts.items())}\n")
 
     figure, ax = plt.subplots(layout="constrained")

@@ -53,10 +53,23 @@ def _extremes(sol: "Solution", names: Sequence[str], scale: float, unit: str) ->
     return f"{low} to {high}; at the end {values[:, -1].min():.3f} to {values[:, -1].max():.3f}"
 
 
+def _why_not_ok(sol: "Solution") -> list[str]:
+    if sol.ok.ndim:
+        reasons = np.ravel(sol.reason)
+        found = {r: np.flatnonzero(reasons == r).tolist() for r in dict.fromkeys(reasons) if r}
+        return [f"{len(i)} not ok, first scenario {i[0]}: {reason}" for reason, i in found.items()]
+    lines = [f"not ok: {sol.reason}"]
+    if sol.step_times is not None:
+        lines.append(f"ended at: {sol.step_times[-1]:g} s; with `throw=True` the error says more")
+    return lines
+
+
 def summary(sol: "Solution") -> str:
     lines = [repr(sol)]
-    if not is_known(sol) or sol.ok.ndim or not sol.ok:
+    if not is_known(sol):
         return lines[0]
+    if sol.ok.ndim or not sol.ok:
+        return "\n".join(lines + _why_not_ok(sol))
     if due := sorted({t for t in np.asarray(sol.event_times).tolist() if t <= sol.ts[-1]}):
         times = ", ".join(f"{t:g}" for t in due[:_MOST_LABELS])
         lines.append(f"events at: {times}{', ...' * (len(due) > _MOST_LABELS)} s")

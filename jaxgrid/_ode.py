@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from ._causes import Cause, first_cause
 from ._compile import jit
 from ._errors import SimulationError, as_floats, is_known, raise_unless, require_float64
 from ._names import Patterns, select
@@ -87,7 +88,10 @@ def ode_function(
         rows = {name: i for i, name in enumerate(keys or (f"y{i}" for i in range(len(values))))}
         names = select(outputs, rows, "state")
         table = Table.of(names, values[np.array([rows[name] for name in names])])
-        solution = Solution(wanted, table, ok=report.ok, step_times=report.step_times)
+        causes = {Cause.OUT_OF_STEPS: report.exhausted, Cause.NO_CONVERGENCE: ~report.ok}
+        solution = Solution(
+            wanted, table, ok=report.ok, step_times=report.step_times, _cause=first_cause(causes)
+        )
         return raise_unless(report.ok, report, _explain, solution) if throw else solution
 
     return partial(solve, **defaults)

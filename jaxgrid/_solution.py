@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from ._causes import REASONS, Cause, first_cause
 from ._display import Text
 from ._errors import is_known
 from ._export import dataframe, figure, summary, write_csv
@@ -86,7 +87,8 @@ class Solution(eqx.Module):
     Attributes:
         ts: The sample times, s.
         ok: False if the run failed, or if a surrogate was asked outside what it was fitted on.
-        lost_synchronism: Whether it failed by passing the `max_angle` given to `simulate`.
+            `reason` says which.
+        lost_synchronism: Whether it ended early by passing the `max_angle` given to `simulate`.
         frequency: The nominal frequency, Hz.
         event_times: When each event was due, s.
         machines: The names of the synchronous machines' speeds, which metrics use by default.
@@ -105,6 +107,8 @@ class Solution(eqx.Module):
     step_times: Float[Array, "*batch steps"] | None
     stats: dict[str, Int[Array, "*batch"]]
     _table: Table
+    _cause: Int[Array, "*batch"] | None
+    _predicted: bool = eqx.field(static=True)  # Its values then hold to the end, `ok` or not.
 
     def __init__(
         self,
@@ -119,6 +123,8 @@ class Solution(eqx.Module):
         online: ArrayLike | None = None,
         step_times: ArrayLike | None = None,
         stats: Mapping[str, Array] | None = None,
+        _cause: Array | None = None,
+        _predicted: bool = False,
     ) -> None:
         self.ts = jnp.asarray(ts, float)
         if not isinstance(outputs, Table):
@@ -139,6 +145,21 @@ class Solution(eqx.Module):
         self.online = jnp.asarray(np.ones(len(machines)) if online is None else online, bool)
         self.step_times = None if step_times is None else jnp.asarray(step_times, float)
         self.stats = dict(stats or {})
+        self._cause, self._predicted = _cause, _predicted
+
+    def _causes(self) -> Int[Array, "*batch"]:
+        other = Cause.EXTRAPOLATED if self._predicted else Cause.UNKNOWN
+        guess = first_cause({Cause.LOST_SYNCHRONISM: self.lost_synchronism, other: True})
+        known = 0 if self._cause is None else self._cause
+        return jnp.where(self.ok, 0, jnp.where(known > 0, known, guess))
+
+    @property
+    def reason(self) -> Any:
+        """Why it is not `ok`, in words, or an empty string. A batch has an array of them."""
+        if not is_known(self.ok):
+            raise ValueError("Read a solution's `reason` outside `jit` and `vmap`.")
+        with jax.ensure_compile_time_eval():
+            return np.array([REASONS[cause] for cause in Cause], object)[np.asarray(self._causes())]
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -48,6 +48,35 @@ def test_metrics_need_a_machine_or_signals():
     assert jg.nadir(sol, signals="gen_*.frequency") == pytest.approx(59.4)
 
 
+def test_units_that_trip_are_left_out_of_named_signals():
+    ts = np.linspace(0, 2, 21)
+    speed, gone = 1 - 0.01 * ts, 1.0 * (ts <= 1)
+    outputs = {"gen_1_1.speed": speed, "gen_2_1.speed": gone}
+    outputs |= {"gen_3_1.frequency": speed, "gen_4_1.frequency": gone}
+    sol = jg.Solution(ts, outputs, machines=list(outputs)[:2], online=np.array([1, 0]))
+    for signals in ("gen_*.speed", "gen_*.frequency", "*"):
+        assert jg.nadir(sol, signals) == pytest.approx(58.8)
+        assert jg.rocof(sol, signals) == pytest.approx(-0.6)
+        assert jg.settling_time(sol, signals) == pytest.approx(1.9)
+    with pytest.raises(ValueError, match=r"All the units of 'gen_4_1\.frequency' trip"):
+        jg.nadir(sol, "gen_4_1.frequency")
+
+
+@pytest.mark.parametrize("smooth", [None, 0.1])
+@pytest.mark.parametrize(
+    ("metric", "worst"), [(jg.nadir, 0), (jg.rocof, -600), (jg.settling_time, 8)]
+)
+def test_a_run_that_failed_has_the_worst_metrics_and_can_be_masked(metric, worst, smooth):
+    ts = jnp.linspace(0, 10, 101)
+
+    def both(slope):
+        run = jax.vmap(lambda ok: solution(ts, 1 + slope * ts, ok=ok, event_times=[2.0]))
+        return metric(run(jnp.array([True, False])), smooth=smooth)
+
+    values, slopes = both(-0.001), jax.jacrev(both)(-0.001)
+    assert values[1] == worst != values[0] and slopes[1] == 0 and np.isfinite(slopes[0])
+
+
 def test_outputs_by_name_pattern_and_list():
     ts = np.arange(3.0)
     sol = solution(ts, ts + 1)

@@ -1,5 +1,6 @@
 """Running a function on one batch of scenarios."""
 
+import copy
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from .._causes import REASONS, Cause
 from .._compile import jit
 from .._platform import on_cpu
 from .._solution import Solution
-from ._fingerprint import fingerprint
-from ._result import FAILED, NOT_FINITE, OK, RAISED, Rows, blank
+from ._fingerprint import digest_of, fingerprint
+from ._result import FAILED, LOST_SYNCHRONISM, NOT_FINITE, OK, RAISED, VOLTAGE_COLLAPSE, Rows, blank
 from ._size import accelerator_batch, peak_bytes
 
 _PROBE = 64  # The batch whose trace tells the memory of a scenario.
@@ -26,19 +28,31 @@ def _is_solution(x: Any) -> bool:
     return isinstance(x, Solution)
 
 
-def _without_steps(x: Any) -> Any:
-    """A solution's step times are padded to `max_steps`, and would outweigh its outputs."""
-    if _is_solution(x) and x.step_times is not None:
-        return eqx.tree_at(lambda s: s.step_times, x, None)
+def _trimmed(x: Any) -> Any:
+    """Leave out a solution's cause, which the status gives, and its step times.
+
+    Those are padded to `max_steps`, and would outweigh its outputs.
+    """
+    if not _is_solution(x):
+        return x
+    x = copy.copy(x)
+    vars(x).update(step_times=None, _cause=None)
     return x
 
 
 def _judged(function: Callable[[Any], Any], scenario: Any) -> tuple[Any, Array]:
-    result = jax.tree.map(_without_steps, function(scenario), is_leaf=_is_solution)
-    solved = [x.ok.all() for x in jax.tree.leaves(result, _is_solution) if _is_solution(x)]
-    numbers = [~jnp.isnan(x).any() for x in jax.tree.leaves(result)]
-    code = jnp.where(jnp.array(numbers).all(), OK, NOT_FINITE)
-    return result, jnp.where(jnp.array(solved).all(), code, FAILED)
+    """Return a scenario's result, and its status beside the gravest cause of any solution."""
+    whole = function(scenario)
+    causes = [x._causes().max() for x in jax.tree.leaves(whole, _is_solution) if _is_solution(x)]
+    cause = jnp.array([0, *causes]).max()
+    result = jax.tree.map(_trimmed, whole, is_leaf=_is_solution)
+    numbers = jnp.array([~jnp.isnan(x).any() for x in jax.tree.leaves(result)]).all()
+    code = jnp.select(
+        [cause == Cause.LOST_SYNCHRONISM, cause == Cause.VOLTAGE_COLLAPSE, cause > 0, ~numbers],
+        [LOST_SYNCHRONISM, VOLTAGE_COLLAPSE, FAILED, NOT_FINITE],
+        OK,
+    )
+    return result, jnp.stack([code, cause])
 
 
 def _run_batch(static: Any, mapped: bool, arrays: Sequence[Any], batch: Any) -> tuple[Any, Array]:
@@ -80,11 +94,21 @@ class Batches:
         program, (result, _) = jax.make_jaxpr(afresh, return_shape=True)(*example)
         self.size = size or accelerator_batch(count, workers, peak_bytes(program.jaxpr) / _PROBE)
         self._static = structure, tuple(others), fingerprint(program)
+        self._traced_singly = size == 1
         paths, self.structure = jax.tree.flatten_with_path(result)
         self.shapes = {
             jax.tree_util.keystr(path): jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
             for path, x in paths
         }
+
+    def digest(self) -> bytes:
+        """Return a digest of the function's operations and of every value that it reads."""
+        structure, others, program = self._static
+        if not self._traced_singly:
+            example = self._arrays, self._take(np.zeros(1, int), 1)
+            single = partial(_run_batch, (structure, others), False)
+            program = fingerprint(jax.make_jaxpr(single)(*example))
+        return digest_of([program, self._arrays])
 
     def _take(self, positions: Int[np.ndarray, " rows"], size: int) -> Any:
         return jax.tree.map(lambda x: x[np.resize(positions, size)], self._scenarios)
@@ -120,7 +144,12 @@ class Batches:
             leaves = [blank(shape, 1) for shape in self.shapes.values()]
             return Rows(positions, np.array([RAISED]), leaves, {int(positions[0]): message})
         count = len(positions)
-        return Rows(positions, codes[:count], [x[:count] for x in jax.tree.leaves(result)], {})
+        codes, causes = codes[:count].T
+        errors = {
+            int(positions[i]): f"It is not ok: {REASONS[causes[i]]}."
+            for i in np.flatnonzero(codes == FAILED)
+        }
+        return Rows(positions, codes, [x[:count] for x in jax.tree.leaves(result)], errors)
 
 
 def _joined(a: Rows, b: Rows) -> Rows:

@@ -6,12 +6,19 @@ one in a notebook does, would then go on with that variable's first value.
 
 import hashlib
 import re
+import sys
+from functools import cache
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import diffrax
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from .._platform import platform
 
 _KNOWN: WeakKeyDictionary[Any, bytes] = WeakKeyDictionary()  # Inner programs recur unchanged.
 
@@ -35,9 +42,31 @@ def fingerprint(program: Any) -> bytes:
     return _KNOWN[program]
 
 
+def digest_of(item: Any) -> bytes:
+    """Return a digest of nested lists of arrays, programs and plain values."""
+    return hashlib.sha256(_encoded(item)).digest()
+
+
+@cache
+def _installed() -> bytes:
+    """Return a digest of our source, which changes between releases, and of what traces it."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    versions = [module.__version__ for module in (jax, np, eqx, diffrax)]
+    return hashlib.sha256(b"".join(sources) + repr([versions, sys.version]).encode()).digest()
+
+
+def tracer_digest() -> bytes:
+    """Return a digest of all besides a function that its fingerprint depends on."""
+    return digest_of([_installed(), platform(), jax.default_backend()])
+
+
 def _encoded(item: Any) -> bytes:
     if isinstance(item, list | tuple):
         return b"(" + b",".join(map(_encoded, item)) + b")"
+    if isinstance(item, bytes):
+        return item
+    if isinstance(item, set | frozenset):  # Their order differs between processes.
+        return b"{" + b",".join(sorted(map(_encoded, item))) + b"}"
     if hasattr(item, "eqns"):
         return fingerprint(item)
     if hasattr(item, "__array__"):

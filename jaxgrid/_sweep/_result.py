@@ -7,8 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
-STATUSES = ("pending", "ok", "failed", "not finite", "raised")
-PENDING, OK, FAILED, NOT_FINITE, RAISED = range(len(STATUSES))
+STATUSES = (
+    "pending",
+    "ok",
+    "failed",
+    "not finite",
+    "raised",
+    "lost synchronism",
+    "voltage collapse",
+)
+PENDING, OK, FAILED, NOT_FINITE, RAISED, LOST_SYNCHRONISM, VOLTAGE_COLLAPSE = range(len(STATUSES))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,10 +25,11 @@ class SweepResult:
 
     Attributes:
         values: What the function returns, as NumPy arrays with the scenarios along a first axis.
-        status: For each scenario: `"ok"`; `"failed"` if a `Solution` in its result is not `ok`;
+        status: For each scenario: `"ok"`; `"lost synchronism"` or `"voltage collapse"` if that
+            ended a `Solution` in its result; `"failed"` if one is not `ok` for another reason;
             `"not finite"` if its result holds a NaN; or `"raised"`, and then its floats are NaN.
             After Ctrl-C, so are those of a scenario that is `"pending"`.
-        errors: The message of each scenario that raised, by position.
+        errors: Why each scenario failed or raised, by position.
     """
 
     values: Any

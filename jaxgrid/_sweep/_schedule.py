@@ -21,11 +21,12 @@ from .._platform import for_platform, on_cpu, platform
 from .._progress import progress
 from ._batches import Batches
 from ._hosts import exchange, own_share
-from ._journal import Journal
+from ._journal import Completion, Journal
 from ._result import OK, STATUSES, Rows, SweepResult, Table
 
 _MAX_BYTES = 2**34
 _GRACE = 0.1  # s that Ctrl-C waits for the batches in hand.
+_RERUNS, _SAME_AFTER_UPGRADE = 8, 2e-6
 
 
 def sweep(
@@ -70,6 +71,7 @@ def sweep_quietly(
     batch_size: int | None,
     workers: int | None,
     description: str,
+    complete: Completion | None = None,
 ) -> SweepResult:
     """Return `sweep`, for a caller that reports failures itself."""
     for name, value in (("batch_size", batch_size), ("workers", workers)):
@@ -88,8 +90,9 @@ def sweep_quietly(
             f"{_MAX_BYTES // 2**30}. Return metrics or fewer outputs, or split the scenarios."
         )
     table, identity = Table(shapes, count), _digest(scenarios)
-    journal = None if folder is None else Journal(folder, identity, batches.shapes)
-    if journal is not None:
+    journal = None
+    if folder is not None:
+        journal = Journal(folder, identity, batches.digest(), batches.shapes, complete)
         _resume(journal, table, batches, devices[0])
 
     def result() -> SweepResult:
@@ -146,21 +149,32 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _differs(table: Table, again: Rows, tolerance: float) -> bool:
+    """Return whether a row has changed by more than a share of its size, and more than rounding."""
+    for column, (new,) in zip(table.leaves, again.leaves, strict=True):
+        if np.issubdtype(new.dtype, np.inexact):
+            share = max(tolerance, 10 * np.finfo(new.dtype).eps ** 0.5)
+            largest = np.abs(new).max(initial=0, where=np.isfinite(new))
+            if not np.allclose(column[again.positions[0]], new, share, share * largest):
+                return True
+    return False
+
+
 def _resume(journal: Journal, table: Table, batches: Batches, device: Any) -> None:
-    """Read what is finished, and run one of those again to see that the function is the same."""
+    """Read what is finished, and run some of it again for changes that no digest can show.
+
+    Those are changes behind a callback, and any at all in a folder from before an upgrade.
+    """
     for rows in journal.read():
         table.put(rows)
-    for position in np.flatnonzero(table.codes == OK)[-1:]:
-        again = batches.run(np.array([position]), device)
-        for column, (new,) in zip(table.leaves, again.leaves, strict=True):
-            if np.issubdtype(new.dtype, np.inexact):
-                tolerance = 10 * np.finfo(new.dtype).eps ** 0.5
-                largest = np.abs(new).max(initial=0, where=np.isfinite(new))
-                if not np.allclose(column[position], new, tolerance, tolerance * largest):
-                    if journal.same_versions:
-                        raise ValueError(journal.changed(position))
-                    warnings.warn(f"Since an upgrade: {journal.changed(position)}", stacklevel=4)
-                    return
+    done = np.flatnonzero(table.codes == OK)[::-1]
+    count, tolerance = (1, 0.0) if journal.verified else (_RERUNS, _SAME_AFTER_UPGRADE)
+    for position in done[np.linspace(0, len(done) - 1, min(count, len(done)), dtype=int)]:
+        if _differs(table, batches.run(np.array([position]), device), tolerance):
+            if journal.verified:
+                raise ValueError(journal.changed(position))
+            warnings.warn(f"Since an upgrade: {journal.changed(position)}", stacklevel=4)
+            return
 
 
 def _finished(

@@ -7,6 +7,7 @@ $$\frac{d t_c}{d p} = -\frac{\partial \phi / \partial p}{\partial \phi / \partia
 """
 
 import math
+import warnings
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from .._causes import REASONS, Cause
 from .._errors import (
     SimulationError,
     as_floats,
@@ -28,12 +30,13 @@ from .._interrupt import converting
 from .._names import Patterns, is_pattern, select
 from .._solution import Solution
 from .._sweep import sweep_quietly
-from ..dae._integrate import zero_tangent
+from ..dae._integrate import first_order_only, zero_tangent
 from ..grid._changes import resolve
 from ..grid._events import AbstractEvent, BusFault, TripBranch
+from ..grid._islands import islands_of
 from ..grid._layout import Layout
 from ..grid._simulate import TOLERANCE, simulate
-from ..grid._synchronism import angles_of
+from ..grid._synchronism import angles_of, groups, spread
 from ..grid._system import System, start
 
 Scalar = Float[Array, ""]
@@ -45,7 +48,12 @@ class _Bracket(NamedTuple):
     stable: Scalar
     unstable: Scalar
     end: Scalar
-    failed: Bool[Array, ""]
+    cause: Int[Array, ""]
+
+    @property
+    def failed(self) -> Bool[Array, ""]:
+        """Whether that run shows neither stability nor its loss."""
+        return self.cause > Cause.VOLTAGE_COLLAPSE
 
 
 class _Fault(eqx.Module):
@@ -88,31 +96,37 @@ def _bisect(fault: _Fault, bus: Int[Array, ""]) -> _Bracket:
         clear = jnp.minimum((b.stable + b.unstable) / 2, s["max_duration"])
         sol: Any = fault.run(bus, clear, clear + s["horizon"], s["max_angle"])
         longer = b._replace(stable=clear)
-        shorter = _Bracket(b.stable, clear, sol.step_times[-1], ~sol.lost_synchronism)
+        shorter = _Bracket(b.stable, clear, sol.step_times[-1], sol._cause)
         return jax.tree.map(lambda x, y: jnp.where(sol.ok, x, y), longer, shorter)
 
     zero = jnp.zeros(())
     return jax.lax.while_loop(
-        unfinished, halve, _Bracket(zero, zero + jnp.inf, zero, jnp.array(False))
+        unfinished, halve, _Bracket(zero, zero + jnp.inf, zero, jnp.int8(Cause.NONE))
     )
 
 
 @jax.jit
 def _slopes(fault: _Fault, bus: Int[Array, ""], b: _Bracket) -> _Fault:
     """Return the derivatives of the clearing time: zero unless a loss of step bounds it."""
-    bounded = jnp.isfinite(b.unstable) & ~b.failed & (b.stable > 0)
+    bounded = (b.cause == Cause.LOST_SYNCHRONISM) & (b.stable > 0)
+    layout = fault.system._layout
+    online = jnp.ones(len(layout.units), bool)
+    if fault.trip is not None:
+        online = online.at[jnp.asarray(layout.windings)[:, fault.trip]].set(b.end <= b.unstable)
+    group = groups(layout, online, fault.trip is not None)
 
-    def spread(varied: tuple[_Fault, Scalar]) -> Scalar:
+    def apart(varied: tuple[_Fault, Scalar]) -> Scalar:
         angles = varied[0].run(bus, varied[1], jnp.where(bounded, b.end, 0), None)["*"]
-        return angles_of(fault.system._layout).spread(angles[:, 1] - angles[:, 0])
+        return spread(angles[:, 1] - angles[:, 0], group)
 
-    in_values, in_time = eqx.filter_grad(spread)((fault, jnp.where(bounded, b.unstable, 0)))
+    in_values, in_time = eqx.filter_grad(apart)((fault, jnp.where(bounded, b.unstable, 0)))
     factor = jnp.where(bounded & (in_time != 0), -1 / in_time, 0)
     return jax.tree.map(lambda slope: factor * slope, in_values)
 
 
 @_bisect.defjvp
 def _bisect_jvp(primals: Any, tangents: Any) -> Any:
+    primals = first_order_only(primals)
     bracket = _bisect(*primals)
     slopes = _slopes(*primals, bracket)
     moved = eqx.filter(tangents[0], jax.tree.map(eqx.is_inexact_array, primals[0]))
@@ -146,7 +160,9 @@ def critical_clearing_time(
     """Return the longest fault after which the system stays in step, s.
 
     It works under `jit`, `vmap`, `grad` and `jvp`. It is infinite if a fault of `max_duration` is
-    stable, and zero if none is; both have derivatives of zero.
+    stable, and zero if none is; both have derivatives of zero. Each island is judged alone. A
+    voltage collapse that ends a run counts as unstable, and a time that it bounds has derivatives
+    of zero too.
 
     Args:
         system: From `Case.build`.
@@ -157,12 +173,14 @@ def critical_clearing_time(
         horizon: For how long after clearing the system has to stay in step, s.
         resolution: The bisection ends within this, s.
         max_angle: With `rtol` and `atol`, as in `simulate`.
-        throw: If false, a fault in which the solver fails counts as unstable.
+        throw: If false, the result is NaN where it would raise, with derivatives of zero. Outside
+            `jit` and `vmap` a warning says so.
 
     Raises:
-        SimulationError: If a failure of the solver, and no loss of step, bounds the result.
+        SimulationError: If a failure of the solver, and no loss of stability, bounds the result.
     """
     require_float64("A clearing time")
+    system._check_single("A clearing time")
     if throw:
         start(system)
     layout = system._layout
@@ -179,7 +197,7 @@ def critical_clearing_time(
         raise ValueError(
             "`max_duration` and `horizon` must be finite, and `resolution` over 1e-12 s."
         )
-    if angles_of(layout).islands.sum(axis=1).max(initial=0) < 2:
+    if np.bincount(islands_of(layout)[layout.bus[angles_of(layout).units]]).max(initial=0) < 2:
         raise ValueError(
             "Losing synchronism takes two machines, grid-forming units or ideal sources in one "
             "island, and this system has fewer."
@@ -195,7 +213,8 @@ def critical_clearing_time(
     fault = _Fault(system, branch, {name: as_floats(value) for name, value in settings.items()})
 
     def times(b: _Bracket) -> Array:
-        return jnp.where(b.unstable == jnp.inf, jnp.inf, b.stable).reshape(xp.shape(indices))
+        found = jnp.where(b.unstable == jnp.inf, jnp.inf, b.stable)
+        return jnp.where(b.failed, jnp.nan, found).reshape(xp.shape(indices))
 
     if is_known(fault, flat):
         with converting("the times so far, and NaN for the other buses", lambda x: times(x.values)):
@@ -206,10 +225,15 @@ def critical_clearing_time(
     def explain(evidence: tuple[_Bracket, np.ndarray]) -> SimulationError:
         b, buses = evidence
         i = np.argmax(b.failed)
+        bus = layout.topology.buses[buses[i] - len(layout.units)]
         return SimulationError(
-            f"The solver failed at t = {b.end[i]:.4g} s in a fault of {b.unstable[i]:.4g} s at "
-            f"{layout.topology.buses[buses[i] - len(layout.units)]}, before any loss of step. "
-            "`simulate` that fault to see why, or pass `throw=False` to count it as unstable."
+            f"The run of a fault of {b.unstable[i]:.4g} s at {bus} failed at t = {b.end[i]:.4g} s, "
+            f"before any loss of step: {REASONS[int(b.cause[i])]}. `simulate` that fault to see "
+            "more. With `throw=False` such a clearing time is NaN."
         )
 
-    return raise_unless(~b.failed.any(), (b, flat), explain, times(b)) if throw else times(b)
+    if throw:
+        return raise_unless(~b.failed.any(), (b, flat), explain, times(b))
+    if is_known(b, flat) and b.failed.any():
+        warnings.warn(str(explain((b, np.asarray(flat)))), stacklevel=2)
+    return times(b)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._causes import Cause
 from .._errors import check_positive, require_float64
 from .._interrupt import converting
 from .._metrics import nadir, rocof
@@ -18,10 +19,12 @@ from .._solution import Solution
 from .._sweep import SweepResult, sweep_quietly
 from ..grid._changes import resolve
 from ..grid._events import AbstractEvent, BusFault, TripBranch, TripGenerator
+from ..grid._islands import islands_of
 from ..grid._layout import Layout
 from ..grid._live import is_star_point
+from ..grid._outcome import COLLAPSED
 from ..grid._simulate import TOLERANCE, simulate
-from ..grid._synchronism import frequency_signals, islands_of
+from ..grid._synchronism import frequency_signals
 from ..grid._system import System, start
 
 if TYPE_CHECKING:
@@ -60,20 +63,22 @@ class _Contingency(eqx.Module):
             throw=False,
             **{name: self.settings[name] for name in ("rtol", "atol", "max_angle")},
         )
-        online = sol[signals][:, -1] != 0
-        speeds = Solution(
-            sol.ts, sol._table, frequency=sol.frequency, machines=signals, online=online
-        )
+        failed = sol._causes() > Cause.VOLTAGE_COLLAPSE
+        # An unstable run's metrics hold up to its end.
+        speeds = Solution(sol.ts, sol._table, ok=~failed, frequency=sol.frequency)
         cleared = (targets["bus"] < 0) | (sol.ts > self.settings["clear"] + 1e-9)
         lowest = jnp.where(cleared & targets["watched"][:, None], sol[voltages], jnp.inf).min(1)
+        first, last = sol[voltages][:, 0], sol[voltages][:, -1]
+        collapsed = sol.ok & (targets["watched"] & (last < COLLAPSED * first)).any()
         assert sol.step_times is not None
         return {
-            "nadir": nadir(speeds),
-            "rocof": rocof(speeds),
-            "lowest_voltage": lowest.min(),
+            "nadir": nadir(speeds, signals),
+            "rocof": rocof(speeds, signals),
+            "lowest_voltage": jnp.where(failed, 0, lowest.min()),
+            "voltage_collapse": collapsed | (sol._causes() == Cause.VOLTAGE_COLLAPSE),
             "lowest_bus": lowest.argmin(),
             "lost_synchronism": sol.lost_synchronism,
-            "failed": ~sol.ok & ~sol.lost_synchronism,
+            "failed": failed,
             "end": sol.step_times[-1],
         }
 
@@ -129,10 +134,18 @@ def _ranked(
         "islanded": sum(not is_star_point(b) for b in buses) - watched.sum(1),
     }
     order = ["nadir", "rocof", "lowest_voltage", "lowest_bus"]
-    order += ["lost_synchronism", "islanded", "failed", "end"]
+    order += ["lost_synchronism", "islanded", "failed", "end", "voltage_collapse"]
     table = pd.DataFrame({k: columns[k] for k in order}, pd.Index(names, name="contingency"))
-    ranks = ["lost_synchronism", "failed", "nadir"]
-    return table.loc[result.status != "pending"].sort_values(ranks, ascending=[False, False, True])
+    depth = np.where(columns["voltage_collapse"], columns["lowest_voltage"], np.inf)
+    ranks = np.lexsort([columns["nadir"], depth, ~columns["failed"], ~columns["lost_synchronism"]])
+    return table.iloc[ranks[result.status[ranks] != "pending"]]
+
+
+def _with_collapse(safe: float, row: dict[str, np.ndarray]) -> dict[str, np.ndarray] | None:
+    """Complete a saved row that has no `voltage_collapse`, unless it must be run again."""
+    if row["['failed']"] or not (row["['lost_synchronism']"] or row["['lowest_voltage']"] >= safe):
+        return None
+    return row | {"['voltage_collapse']": np.array([False])}
 
 
 def screen(
@@ -163,12 +176,15 @@ def screen(
         folder: It keeps finished rows. The same call resumes from it.
 
     Returns:
-        A row for each name: runs that `lost_synchronism` or `failed` come first, and then the
-        lowest `nadir`, Hz. `rocof` is in Hz/s. `lowest_voltage`, pu, is at `lowest_bus`, and for
-        a fault after it clears. `islanded` counts the buses cut off. All hold up to `end`, s.
+        A row for each name: runs that `lost_synchronism`, `failed` or end in a `voltage_collapse`
+        come first, and then the lowest `nadir`, Hz. In a collapse, a bus ends below 80% of its
+        starting voltage. `rocof` is in Hz/s. `lowest_voltage`, pu, is at `lowest_bus`, and for a
+        fault after it clears. `islanded` counts the buses cut off. All hold up to `end`, s, but a
+        run that failed has the worst values possible.
     """
     require_float64("A screen")
-    start(system)
+    system._check_single("A screen")
+    steady = np.asarray(start(system).y)
     check_positive(until=until, dt=dt, clear=clear, max_angle=max_angle, atol=atol)
     if not (max(clear, 0.1, dt) < until <= _MAX_SAMPLES * dt):
         raise ValueError(
@@ -186,5 +202,7 @@ def screen(
     ts: Any = np.arange(round(until / dt) + 1) * dt
     run = _Contingency(system, ts, {k: np.asarray(v, float) for k, v in settings.items()})
     ranked = partial(_ranked, layout, list(candidates), targets["watched"])
+    highest = np.hypot(*steady[layout.local.size : -1].reshape(2, -1)).max()
+    completed = partial(_with_collapse, COLLAPSED * highest)
     with converting("the table of the finished contingencies", ranked):
-        return ranked(sweep_quietly(run, targets, folder, None, None, "Screen"))
+        return ranked(sweep_quietly(run, targets, folder, None, None, "Screen", completed))

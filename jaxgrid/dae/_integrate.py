@@ -88,17 +88,33 @@ def integrate(
             each step. Once it is true the solve ends, and is not `ok`.
     """
     plan = Plan(solver or Kvaerno5(), max_steps, tuple(range(len(y0))) if saved is None else saved)
-    settings = tuple(jnp.asarray(x, float) for x in (rtol, atol, first_step, min_step, max_step))
+    settings = rtol, atol, first_step, min_step, max_step
+    return integrate_to_end(plan, dae, y0, ts, settings, stop)[:2]
+
+
+def integrate_to_end(
+    plan: Plan,
+    dae: AbstractDAE,
+    y0: Vector,
+    ts: Float[Array, " times"],
+    settings: tuple[ArrayLike, ...],
+    stop: Callable[[Scalar, Vector], Flag] | None,
+) -> tuple[Float[Array, "times saved"], Report, Vector]:
+    """Return `integrate`, and the whole last state, whose derivative is zero.
+
+    `settings` are `rtol`, `atol`, and the first, the shortest and the longest step.
+    """
+    settings = tuple(jnp.asarray(x, float) for x in settings)
     inputs = Inputs(dae, jnp.asarray(y0, float), jnp.asarray(ts, float))
     return _integrate(plan, jax.tree.map(jnp.asarray, inputs), lax.stop_gradient((*settings, stop)))
 
 
-def _solve(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Array, Report, Any]:
+def _solve(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Any, ...]:
     dae, y0, ts = inputs
     rtol, atol, *limits = settings
     control: Any = StepControl  # Type checkers take its abstract `norm` for a field.
     control = control(rtol, atol, dae.breaks, ts[-1], plan.max_steps, *limits)
-    record, kept, last, result = solve(plan, DAETerm(dae, rtol, atol), control, y0, ts)
+    record, kept, last, y, result = solve(plan, DAETerm(dae, rtol, atol), control, y0, ts)
     report = Report(
         ok=result == diffrax.RESULTS.successful,
         exhausted=result == diffrax.RESULTS.max_steps_reached,
@@ -111,12 +127,12 @@ def _solve(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Array
         factorisations=kept.factorisations,
         iterations=kept.iterations,
     )
-    return record.samples, report, record.checkpoints
+    return record.samples, report, y, record.checkpoints
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _integrate(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Array, Report]:
-    return in_turn(partial(_solve, plan), inputs, settings)[:2]
+def _integrate(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Any, ...]:
+    return in_turn(partial(_solve, plan), inputs, settings)[:3]
 
 
 def zero_tangent(x: Array) -> Any:
@@ -124,15 +140,20 @@ def zero_tangent(x: Array) -> Any:
     return jnp.zeros_like(x) if eqx.is_inexact_array(x) else np.zeros(x.shape, jax.dtypes.float0)
 
 
-@_integrate.defjvp
-def _integrate_jvp(plan: Plan, primals: Any, tangents: Any) -> Any:
-    inputs, settings = eqxi.nondifferentiable(
+def first_order_only(primals: Any) -> Any:
+    """Return the primals of a derivative rule, so that a derivative of that rule raises."""
+    return eqxi.nondifferentiable(
         primals, msg="jaxgrid gives first derivatives of a simulation only."
     )
+
+
+@_integrate.defjvp
+def _integrate_jvp(plan: Plan, primals: Any, tangents: Any) -> Any:
+    inputs, settings = first_order_only(primals)
     # This many steps between checkpoints make the reverse sweep's memory least.
     stride = max(1, round(math.sqrt(plan.max_steps / (plan.solver.tableau.stages + 1))))
     recorded = partial(_solve, plan._replace(stride=stride))
-    samples, report, (extras, checkpoints) = in_turn(recorded, inputs, settings)
+    samples, report, y, (extras, checkpoints) = in_turn(recorded, inputs, settings)
     steps = jnp.where(report.ok, report.steps, 0)
     replay = Replay(
         inputs,
@@ -148,4 +169,4 @@ def _integrate_jvp(plan: Plan, primals: Any, tangents: Any) -> Any:
     d_inputs = eqx.filter(tangents[0], jax.tree.map(eqx.is_inexact_array, inputs))
     unmoved = take(d_inputs.y0, np.asarray(plan.saved, int))
     d_samples = jnp.where(report.ok & (steps == 0), unmoved, replay.tangent(d_inputs))
-    return (samples, report), (d_samples, jax.tree.map(zero_tangent, report))
+    return (samples, report, y), (d_samples, *jax.tree.map(zero_tangent, (report, y)))

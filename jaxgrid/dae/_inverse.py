@@ -14,7 +14,6 @@ Matrices: TypeAlias = Float[Array, "*batch n n"]
 
 # Up to this size a CPU does without LAPACK, whose threads would spin and take the other cores.
 _WORTH_THREADS = 256
-_SHARED = 200_000  # operations, from which jaxlib shares a batch out among its threads.
 
 
 def invert(matrices: Matrices) -> Matrices:
@@ -28,27 +27,21 @@ def invert(matrices: Matrices) -> Matrices:
         return (adjugate / (a * d - b * c)[:, None]).reshape(matrices.shape)
     if on_cpu() and n <= _WORTH_THREADS:
         return in_kernel(_each_in_turn, matrices)
-    return lax.platform_dependent(matrices, cpu=_in_pieces, default=jnp.linalg.inv)
+    return lax.platform_dependent(matrices, cpu=_singly, default=jnp.linalg.inv)
 
 
 @custom_vmap
-def _in_pieces(matrices: Matrices) -> Matrices:
-    """Keep each call of LAPACK too small to be shared out.
+def _singly(matrices: Matrices) -> Matrices:
+    """Give LAPACK one matrix at a time, so that jaxlib has no batch to share among its threads.
 
     A thread of XLA's that shares a batch out waits for the others. If all do so at once, in one
     run or in the runs of a sweep, the process hangs for good.
     """
-    n = matrices.shape[-1]
-    flat = matrices.reshape(-1, n, n)
-    count = -(-len(flat) // max(1, (_SHARED - 1) // n**3))
-    if count <= 1:
-        return jnp.linalg.inv(matrices)
-    padded = jnp.pad(flat, ((0, -len(flat) % count), (0, 0), (0, 0)))
-    inverses = lax.map(jnp.linalg.inv, padded.reshape(count, -1, n, n))
-    return inverses.reshape(-1, n, n)[: len(flat)].reshape(matrices.shape)
+    flat = matrices.reshape(-1, *matrices.shape[-2:])
+    return lax.map(jnp.linalg.inv, flat).reshape(matrices.shape)
 
 
-_in_pieces.def_vmap(lambda _, __, matrices: (_in_pieces(matrices), True))
+_singly.def_vmap(lambda _, __, matrices: (_singly(matrices), True))
 
 
 def _each_in_turn(matrices: Matrices) -> Matrices:

@@ -147,7 +147,7 @@ class _Rounds(diffrax.AbstractAdjoint):
 
 def solve(
     plan: Plan, term: DAETerm, control: StepControl, y0: Vector, ts: Float[Array, " times"]
-) -> tuple[Record, Kept, Control, diffrax.RESULTS]:
+) -> tuple[Record, Kept, Control, Vector, diffrax.RESULTS]:
     """Run from `ts[0]`. Samples that are not reached hold the last state."""
     solution: Any = diffrax.diffeqsolve(
         term,
@@ -172,4 +172,4 @@ def solve(
         samples=jnp.where(reached[:, None], record.samples, held),
         times=jnp.where(jnp.arange(plan.max_steps + 1) < last.steps, record.times, last.start.t),
     )
-    return record, solution.stats["kept"], last, solution.result
+    return record, solution.stats["kept"], last, solution.ys[0], solution.result

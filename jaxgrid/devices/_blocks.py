@@ -19,7 +19,7 @@ from ._phasor import Phasor, Scalar
 Ends: TypeAlias = tuple[str | Scalar | None, str | Scalar | None]
 
 _GRIP = 1e-4  # s in which a state that has passed a non-windup limit is pulled back to it.
-_INSTANT = 1e-6  # s; the filter of a derivative that is given none.
+INSTANT = 1e-6  # s; the filter of a derivative that is given none.
 _FAR = 1e30
 
 
@@ -33,7 +33,7 @@ class Blocks:
         values: Each state's value.
         rates: Each state's mass times its derivative.
         limits: What a pass at rest needs of the limits that are parameters.
-        regime: A bit for each limiter, set while it acts.
+        regime: A number that changes whenever a limiter engages or lets go.
     """
 
     def __init__(self, model: Any, values: MutableMapping[str, Scalar], at_rest: bool) -> None:
@@ -46,7 +46,8 @@ class Blocks:
 
     def _note(self, acting: Any) -> None:
         bit = jnp.asarray(acting, jnp.int32)
-        self.regime = bit if self.regime is None else 2 * self.regime + bit
+        # With an odd base, no limiter is lost when the number wraps around.
+        self.regime = bit if self.regime is None else 3 * self.regime + bit
 
     def require(self, quantity: str, value: Scalar, ends: Ends) -> None:
         """Note that the unit can only start with `value` between the ends that are parameters."""
@@ -101,15 +102,19 @@ class Blocks:
 
     def lead_lag(self, name: str, u: Scalar, lead: Scalar, lag: Scalar) -> Scalar:
         """$(1 + s T_n) / (1 + s T_d)$. With $T_d = 0$ it passes `u`."""
+        return self.ratio_lead_lag(name, u, lead / nonzero(lag), lag)
+
+    def ratio_lead_lag(self, name: str, u: Scalar, ratio: Scalar, lag: Scalar) -> Scalar:
+        """A `lead_lag` whose $T_n$ is `ratio` times $T_d$."""
         x = self.lag(name, u, lag)
-        return x + lead / nonzero(lag) * (u - x)
+        return x + ratio * (u - x)
 
     def limited_lead_lag(
         self, name: str, u: Scalar, lead: Scalar, lag: Scalar, ends: Ends
     ) -> Scalar:
         """A `lead_lag` with the non-windup limits of IEEE 421.5: its state follows its output."""
         self._settle(name, u)
-        x, ratio = self.values[name], jnp.where(lag == 0, 1, lead / nonzero(lag))
+        x, ratio = self.values[name], jnp.where((lag == 0) & (lead != 0), 1, lead / nonzero(lag))
         free = x + ratio * (u - x)
         y = self.limit(name.upper(), free, ends)
         pull = jnp.where(lag == 0, 1, lag / jnp.maximum(lead, _GRIP))
@@ -118,8 +123,10 @@ class Blocks:
 
     def derivative(self, name: str, u: Scalar, K: Scalar, T: Scalar) -> Scalar:
         """$K s / (1 + sT)$."""
-        span = jnp.where(T == 0, _INSTANT, T)
-        return K / span * (u - self.lag(name, u, jnp.where(K == 0, T, span)))
+        # With neither, it is sK / (1 + sK), which is zero too and has the right derivative in K.
+        neither, span = (K == 0) & (T == 0), T + INSTANT * (T == 0)
+        gain = jnp.where(neither, 1, K / span)
+        return gain * (u - self.lag(name, u, jnp.where(neither, K, span)))
 
     def washout(self, name: str, u: Scalar, T: Scalar) -> Scalar:
         """$sT / (1 + sT)$. With $T = 0$ it passes `u`."""
@@ -136,7 +143,7 @@ class Blocks:
         span = jax.lax.stop_gradient(d1 + jnp.sqrt(jax.lax.stop_gradient(d2)))
         x, v, per = self.values[name], self.values[slope], 1 / nonzero(span)
         push = u - x - d1 * per * v
-        self.drive(name, jnp.where(span == 0, u - x, v), span)
+        self.drive(name, jnp.where(span == 0, u - x, v), jnp.where(span == 0, d1, span))
         self.drive(slope, jnp.where(span == 0, -v, push), d2 * per)
         return x + n1 * per * v + jnp.where(d2 == 0, 0, n2 / nonzero(d2) * push)
 
@@ -152,15 +159,21 @@ class Blocks:
         """A `lag` whose rate of change lies within `speeds`, and is scaled by `running`."""
         self._settle(name, u)
         y = self.state(name, ends)
-        rate = self.limit(f"the rate of {name.upper()}", (u - y) / jnp.maximum(T, _GRIP), speeds)
+        span = T + jax.lax.stop_gradient(jnp.maximum(_GRIP - T, 0))  # It still has a slope in T.
+        rate = self.limit(f"the rate of {name.upper()}", (u - y) / span, speeds)
         self.drive(name, running * rate)
         return y
 
-    def pi(self, name: str, error: Scalar, Kp: Scalar, Ki: Scalar, ends: Ends) -> Scalar:
-        """$K_p + K_i / s$, whose integrator stops while it would push the output past a limit."""
+    def pi(
+        self, name: str, error: Scalar, Kp: Scalar, Ki: Scalar, ends: Ends, steady: Scalar = 0.0
+    ) -> Scalar:
+        """$K_p + K_i / s$, whose integrator stops while it would push the output past a limit.
+
+        `steady` is the error at rest, which can differ from zero only if $K_i$ is zero.
+        """
         free = Kp * error + self.values[name]
         y = self.limit(name.upper(), free, ends)
-        rate, pull = Ki * error, (free - y) / _GRIP
+        rate, pull = Ki * (error - steady), (free - y) / _GRIP
         # On the limit the integrator may need only a part of its rate to stay there.
         sliding = jnp.abs(pull) < jnp.abs(rate)
         self._note(sliding & (pull * rate > 0))

@@ -1,13 +1,14 @@
 """Loads, in per unit on the system base, and generators that stand in as negative ones."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 
 from ._model import (
     AbstractModel,
     Named,
+    Role,
     Signals,
     Start,
     non_negative,
@@ -85,6 +86,8 @@ class NettedGenerator(AbstractLoad):
 
     p_ref: Scalar = set_point()
     q_ref: Scalar = set_point()
+
+    role: ClassVar[Role] = "following"
 
     def initialize(self, s: Signals) -> Start[LoadState | None]:
         power = s.voltage * s.injection.conj()

@@ -12,7 +12,7 @@ from ._phasor import Phasor, Scalar
 
 State = TypeVar("State")
 Named: TypeAlias = Mapping[str, Phasor | Scalar]
-Role: TypeAlias = Literal["machine", "forming", "source"] | None
+Role: TypeAlias = Literal["machine", "forming", "source", "following"] | None
 
 
 def positive(**kwargs: Any) -> Any:
@@ -118,10 +118,11 @@ class AbstractModel(eqx.Module, Generic[State]):
 
     Attributes:
         rotating: The states measured in the network frame: its angles and its phasors.
-        internal: The outputs that only connect parts, and are left out of results.
+        internal: The outputs and states that only serve the equations, and are left out of results.
         role: How the unit sets the network frame. A `"machine"` has the parameter `H` and the
             outputs `speed` and `rotor_angle`; a `"forming"` inverter has the output `frequency`;
-            a `"source"` holds the frame at nominal speed.
+            a `"source"` holds the frame at nominal speed. A `"following"` generator cannot hold a
+            voltage, and trips once its island has no other kind of generator.
     """
 
     rotating: ClassVar[tuple[str, ...]] = ()

@@ -132,6 +132,7 @@ class PowerControl(AbstractModel[PowerState]):
     q_ref: Scalar = set_point()
 
     internal: ClassVar = ("current_order",)
+    role: ClassVar[Role] = "following"
 
     def initialize(self, s: Signals) -> Start[PowerState]:
         order, power = s.current_order, s.filter_power

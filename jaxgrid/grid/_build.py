@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from .._errors import is_known, raise_unless
+from .._errors import StartError, is_known, raise_unless
 from ..devices._loads import LOAD_KINDS, NettedGenerator, StaticLoad
 from ..devices._network import DynamicLine, StaticBranch, StaticShunt
 from ._blueprint import Blueprint, Unit, take_apart
-from ._dispatch import network_of_grid, starting_voltages, supported, topology_of, within_limits
+from ._dispatch import network_of_grid, supported, topology_of, within_limits
 from ._layout import GENERATOR_INPUTS, layout_of
 from ._live import LiveGrid
 from ._records import Branch, Line, Load
 from ._start import steady_state
+from ._stored import starting_voltages, warn_of_odd_voltages
 from ._system import System
 
 if TYPE_CHECKING:
@@ -94,6 +95,13 @@ def build_system(case: "Case", options: Options) -> System:
     grid, dynamic_lines = _modelled(case, options), options.lines == "dynamic"
     if options.reactive_limits:
         grid = _at_reactive_limits(grid, case.sharing)
+    if dynamic_lines and options.loads == "power" and grid.loads:
+        warnings.warn(
+            "With dynamic lines, loads of constant power are unstable: they act as a negative "
+            "resistance on the lines' resonances. Give them a lag, as in "
+            "`system.set({'load_*.T': 0.01})`, and check the result with `jg.modes`.",
+            stacklevel=3,
+        )
     devices: list[tuple[Any, Any, Any, int, int | None]] = [
         *((g, "generator", g.model, g.bus, g.remote_bus) for g in grid.generators),
         *((d, "load", _load_model(d, options.loads), d.bus, None) for d in grid.loads),
@@ -133,12 +141,15 @@ def build_system(case: "Case", options: Options) -> System:
         system = System(jax.device_put(values), layout)
     limited = any(np.isfinite([g.q_min, g.q_max]).any() for g in grid.generators)
     hint = _HINT * (limited and not options.reactive_limits)
-    diagnosis = steady_state(layout, system._values)[1]
+    steady, diagnosis = steady_state(layout, system._values)
     if is_known(diagnosis):
-        diagnosis = jax.device_get(diagnosis)
+        y, diagnosis = jax.device_get((steady.y, diagnosis))
+        if diagnosis.power_flow.converged:
+            magnitude = np.hypot(*y[layout.local.size : -1].reshape(2, -1))
+            warn_of_odd_voltages(case, grid, magnitude, diagnosis.power_flow.due, 4)
     if is_known(diagnosis) and diagnosis.limits.passed.any() and diagnosis.power_flow.converged:
         if not diagnosis.ok:
-            raise ValueError(f"{diagnosis.explain(layout)}{hint}")
+            raise StartError(f"{diagnosis.explain(layout)}{hint}")
         passed = diagnosis.limits.describe(layout)
         warnings.warn(f"{passed} Such limits are widened.{hint}", stacklevel=3)
     return raise_unless(diagnosis.ok, diagnosis, lambda d: d.explain(layout), system)

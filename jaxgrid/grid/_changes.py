@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._errors import is_known, numpy_for
-from ._events import AbstractEvent
+from ._events import AbstractEvent, TripBranch, TripGenerator
 from ._layout import Layout
 
 
@@ -21,6 +21,8 @@ class Changes(eqx.Module):
         event: The position of the event that it belongs to.
         event_times: When each event is due.
         switches: Whether any event is of a kind that changes the network itself.
+        opens: Whether any opens a branch.
+        trips: How many trip a generator.
     """
 
     at: Float[Array, " changes"]
@@ -31,6 +33,8 @@ class Changes(eqx.Module):
     event: Int[Array, " changes"]
     event_times: Float[Array, " events"]
     switches: bool = eqx.field(static=True)
+    opens: bool = eqx.field(static=True)
+    trips: int = eqx.field(static=True)
 
 
 def _column(values: Sequence[Any], kind: type) -> Any:
@@ -66,4 +70,6 @@ def resolve(layout: Layout, events: Sequence[AbstractEvent], t0: ArrayLike) -> C
         _column, columns, (float, int, float, bool, bool, int)
     )
     times, switches = _column([e.at for e in events], float), any(e._switches for e in events)
-    return Changes(at, target, amount, replaces, valid, owner, times, switches)
+    opens = any(isinstance(e, TripBranch) for e in events)
+    trips = sum(isinstance(e, TripGenerator) for e in events)
+    return Changes(at, target, amount, replaces, valid, owner, times, switches, opens, trips)

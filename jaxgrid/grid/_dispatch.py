@@ -9,14 +9,17 @@ import numpy as np
 from .._compile import jit
 from ..devices._phasor import Phasor
 from ._blueprint import Topology
+from ._checks import check_slacks
 from ._live import LiveGrid, live_grid, regulated_bus
 from ._power_flow import Network, solve_power_flow
+from ._stored import starting_voltages
 
 if TYPE_CHECKING:
     from ._case import Case
 
 _MAX_BUSES = 30_000
 _ROUNDS, _RELEASES, _SLACK = 50, 3, 1e-7
+_STORED = 1e-4  # pu; the rounding of a file's voltages and powers.
 
 solve = jit(solve_power_flow, static_argnums=0, brief=True)
 
@@ -35,6 +38,7 @@ def supported(case: "Case", unsupported: str) -> LiveGrid:
         raise ValueError(
             f"The case has {len(grid.buses)} buses in service, and the limit is {_MAX_BUSES}."
         )
+    check_slacks(grid)
     return grid
 
 
@@ -58,11 +62,6 @@ def topology_of(grid: LiveGrid, sharing: str) -> Topology:
     )
 
 
-def starting_voltages(grid: LiveGrid) -> np.ndarray:
-    """Return the magnitudes and the angles that the power flow starts from."""
-    return np.array([(bus.voltage, bus.angle) for bus in grid.buses], float).T
-
-
 def network_of_grid(grid: LiveGrid, topology: Topology) -> Network:
     records = {r.name: r for r in (*grid.generators, *grid.loads, *grid.shunts, *grid.branches)}
 
@@ -76,33 +75,46 @@ def network_of_grid(grid: LiveGrid, topology: Topology) -> Network:
 def within_limits(grid: LiveGrid, topology: Topology, network: Network) -> Network:
     """Return the network in which each generator either holds its voltage or sits at a limit.
 
-    A generator past a limit is fixed there, and is released once that pushes the voltage beyond
-    its set-point or exceeds its share. Those on slack buses have no limits. If a round does not
-    converge, its network is returned, so that solving it gives the reason.
+    It starts with those at a limit that the case stores there. A generator past a limit is fixed
+    there, and is released once that pushes the voltage beyond its set-point or exceeds its share.
+    Those on slack buses have no limits. A round that does not converge is tried again with half of
+    its changes. If none is left, its network is returned, so that solving it gives the reason.
     """
     lower, upper = np.array([(g.q_min, g.q_max) for g in grid.generators]).T
     home, target = [bus for _, bus in topology.generators], np.array(topology.regulated)
     limited = np.array(topology.regulating) & ~np.array(topology.slack)[home]
-    side, releases = np.zeros(len(home), int), np.zeros(len(home), int)
-    q_given = np.asarray(network.scheduled.imag)
+    q_given, v_set, guess = map(np.asarray, (network.scheduled.imag, network.v_set, network.guess))
+    short = v_set - guess[0][target]
+    side = np.sign(short).astype(int) * (limited & (np.abs(short) > _STORED))
+    side *= np.abs(q_given - np.where(short > 0, upper, lower)) < _STORED
+    solved, urgency, releases = None, np.zeros(len(home)), np.zeros(len(home), int)
     for _ in range(_ROUNDS):
+        q: Any = np.select([side > 0, side < 0], [upper, lower], q_given)
+        network = network._replace(
+            guess=guess,
+            scheduled=Phasor(network.scheduled.real, q),
+            holding=np.array(topology.regulating) & (side == 0),
+        )
         flow, verdict = jax.tree.map(np.asarray, solve(topology, network))
         if not flow.ok:
-            return network
-        short = np.asarray(network.v_set) - flow.magnitude[target]
+            before = np.zeros_like(side) if solved is None else solved
+            changed = np.flatnonzero(side != before)
+            if len(changed) <= (solved is not None):
+                return network
+            kept = 0 if solved is None else len(changed) // 2
+            undone = changed[np.argsort(-urgency[changed])[kept:]]
+            side[undone] = before[undone]
+            continue
+        short = v_set - flow.magnitude[target]
         others_hold = np.isin(target, target[np.asarray(network.holding)])
         release = side * np.where(others_hold, verdict.due - flow.q, short) < -_SLACK
         release &= (releases < _RELEASES) & (lower < upper)  # The count ends a cycle.
         past = limited * ((flow.q > upper + _SLACK).astype(int) - (flow.q < lower - _SLACK))
         if not (past.any() or release.any()):
             return network
-        side, releases = np.where(release, 0, side + past), releases + release
-        q: Any = np.select([side > 0, side < 0], [upper, lower], q_given)
-        network = network._replace(
-            guess=np.stack([flow.magnitude, flow.angle]),
-            scheduled=Phasor(network.scheduled.real, q),
-            holding=np.array(topology.regulating) & (side == 0),
-        )
+        solved, side, releases = side, np.where(release, 0, side + past), releases + release
+        urgency = np.maximum(flow.q - upper, lower - flow.q)
+        guess = np.stack([flow.magnitude, flow.angle])
     raise ValueError(
         f"The generators at their reactive limits did not settle in {_ROUNDS} rounds. Look for "
         "neighbours whose `v_set` values pull against each other."

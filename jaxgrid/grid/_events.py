@@ -85,6 +85,8 @@ class AbstractTargetedEvent(AbstractEvent):
 class TripGenerator(AbstractTargetedEvent):
     """Disconnect a generating unit for good. From then on its outputs and states read zero.
 
+    Grid-following units trip with it if it was the last other generator of their island.
+
     Args:
         unit: Its name, or an integer from `System.index`, which may be traced.
         at: The time, s.
@@ -100,6 +102,8 @@ class TripGenerator(AbstractTargetedEvent):
 
 class TripBranch(AbstractTargetedEvent):
     """Open a line or a transformer at all its ends. While it is open its outputs read zero.
+
+    Grid-following units that it leaves in an island with no other generator trip for good.
 
     Args:
         branch: Its name from either end, or an integer from `System.index`, which may be traced.

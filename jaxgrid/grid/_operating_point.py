@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._errors import constant_unless, raise_unless
+from .._errors import constant_unless, is_known, raise_unless
 from ._blueprint import Topology
 from ._case import Case
 from ._dispatch import network_of_grid, solve, supported, topology_of, within_limits
 from ._power_flow import Network, PowerFlow
 from ._start import network_of
+from ._stored import warn_of_odd_voltages
 from ._system import System
 
 
@@ -25,6 +26,9 @@ def power_flow(
 ) -> PowerFlow:
     """Solve the AC power flow, holding each generator's `v_set`. Taps and shunts stay as they are.
 
+    It fails rather than return the low-voltage solution. For a case that was read from a solved
+    file, a warning says if the result is more than 0.005 pu from that file's voltages.
+
     Args:
         grid: A case, which needs no dynamic models; or a system, in whose values the result is
             differentiable.
@@ -36,6 +40,7 @@ def power_flow(
     if not isinstance(grid, Case):
         if reactive_limits:
             raise ValueError("A system has no limits. Use `case.build(reactive_limits=True)`.")
+        grid._check_single("`power_flow`")
         return _solved(grid._layout.topology, network_of(grid._layout, grid._values), throw)
     live = supported(grid, unsupported)
     topology = topology_of(live, grid.sharing)
@@ -43,6 +48,8 @@ def power_flow(
     if reactive_limits:
         network = within_limits(live, topology, network)
     flow = _solved(topology, network, throw)
+    if is_known(flow) and flow.ok:
+        warn_of_odd_voltages(grid, live, np.asarray(flow.magnitude), np.asarray(flow.q), 3)
     names = tuple(dict.fromkeys([*(bus.name for bus in grid.buses), *flow.buses]))
     at = {name: i for i, name in enumerate(flow.buses)}
     if names == flow.buses:

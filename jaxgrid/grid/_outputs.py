@@ -58,7 +58,7 @@ class _Catalogue:
 
         unknowns = [shape(*index.shape) for index in self.fields]
         rest = shape(), shape(layout.fixed.size), shape(layout.live.size), shape(n)
-        jaxpr = self.evaluate.trace(unknowns, *rest).jaxpr.jaxpr
+        jaxpr = jax.make_jaxpr(self.evaluate)(unknowns, *rest).jaxpr
         self.needs = follow(jaxpr, [frozenset({i}) for i in range(len(unknowns))])
 
         rank = {name: i for i, name in enumerate([*layout.topology.buses, *layout.position])}
@@ -105,7 +105,8 @@ class _Catalogue:
                 shown |= {"active_power": power.real, "reactive_power": power.imag}
             if bank.state is not None:
                 for name, column in _columns(bank.states(states)._asdict()).items():
-                    shown[bank.part.path("", name)[1:]] = column
+                    if name not in hidden:
+                        shown[bank.part.path("", name)[1:]] = column
             online = take(live[layout.online_field], bank.units) > 0.5
             for name, column in shown.items():
                 self._names.append([f"{layout.units[i].name}.{name}" for i in bank.units])

@@ -1,7 +1,7 @@
 """AC power flow by Newton's method in polar form, differentiable in all its inputs."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import equinox as eqx
@@ -12,9 +12,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Complex, Float, Int
 
 from .._display import Text
-from .._errors import by_precision, is_known
+from .._errors import StartError, by_precision, is_known
 from ..dae._blocks import factor_border
-from ..dae._problem import Matrix
+from ..dae._problem import AbstractFactors, Matrix
 from ..dae._structure import BlockStructure, Element
 from ..devices._network import StaticBranch
 from ..devices._phasor import Phasor
@@ -27,6 +27,9 @@ Lookup: TypeAlias = Callable[[Sequence[str], str, float], Any]
 _MAX_ITERATIONS = 30
 # The last correction, in rad and pu, by precision. The error left is about its square.
 _CONVERGED = 1e-9, 1e-3
+# Below these voltages, pu, a bus is on the lower half of its PV curve if more reactive power would
+# lower it further; and in any case.
+_SUSPECT, _COLLAPSED = 0.85, 0.05
 
 
 class Network(NamedTuple):
@@ -77,6 +80,8 @@ class Verdict(NamedTuple):
     """Whether a power flow succeeded, and the evidence if not.
 
     Attributes:
+        converged: Whether it reached a solution, and not the low-voltage one.
+        low: The least voltage that shows the solution to be the low-voltage one, or infinity.
         due: The reactive power that each generator's share would give it, were it holding.
     """
 
@@ -86,16 +91,23 @@ class Verdict(NamedTuple):
     mismatch: Float[Array, ""]
     dissenter: Int[Array, ""]
     due: Float[Array, " generators"]
+    low: Float[Array, ""]
 
     def explain(self, topology: Topology) -> ValueError:
         if not self.agreed:
             name, bus = topology.generators[self.dissenter][0], topology.regulated[self.dissenter]
             units = f"{name.rpartition('_')[0]}_*"
-            return ValueError(
+            return StartError(
                 f"The units that regulate {topology.buses[bus]!r} have different voltage "
                 f"set-points. Give them one `v_set`, as in system.set({{'{units}.v_set': 1.02}})."
             )
-        return ValueError(
+        if np.isfinite(self.low):
+            return StartError(
+                f"The power flow reached only the low-voltage solution, with "
+                f"{topology.buses[self.worst_bus]!r} at {self.low:.3f} pu. Give the buses better "
+                "starting voltages, or build the case anew after a large change of a phase shift."
+            )
+        return StartError(
             f"The power flow did not converge: at best, {self.mismatch:.3g} pu was unbalanced "
             f"at {topology.buses[self.worst_bus]!r}. Check that the network can carry the "
             "dispatch and the loads (in pu, not MW), or give the buses better starting voltages."
@@ -112,7 +124,7 @@ class PowerFlow(eqx.Module):
         angle: Of each bus voltage, rad.
         p: Each generator's active power.
         q: Each generator's reactive power.
-        ok: Whether it converged.
+        ok: Whether it converged, and not to the low-voltage solution.
     """
 
     buses: tuple[str, ...] = eqx.field(static=True)
@@ -185,6 +197,37 @@ def _shares(topology: Topology, network: Network) -> tuple[Array, Array, Array]:
     return size * regulating / jnp.where(regulating, total, 1), weight, limited
 
 
+class _Data(NamedTuple):
+    """What the equations read. `weight` shares out the reactive power that holds a voltage."""
+
+    branches: StaticBranch
+    demand: tuple[Phasor, Phasor, Phasor]
+    held: Bool[Array, " buses"]
+    v_set: Float[Array, " buses"]
+    weight: Float[Array, " generators"]
+    start: Float[Array, " unknowns"]
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _root(residual: Callable[..., Array], data: _Data, x: Array, factors: AbstractFactors) -> Array:
+    """Return `x`, as the function of `data` that makes `residual` zero, to any order.
+
+    `factors` are those of the negative Jacobian there.
+    """
+    return x
+
+
+@_root.defjvp
+def _root_jvp(residual: Callable[..., Array], primals: Any, tangents: Any) -> tuple[Array, Array]:
+    data, x, factors = primals[0], _root(residual, *primals), primals[2]
+    return x, lax.custom_linear_solve(
+        lambda dx: -jax.jvp(partial(residual, data), (x,), (dx,))[1],
+        jax.jvp(lambda data: residual(data, x), (data,), tangents[:1])[1],
+        lambda _, rhs: factors.solve(rhs),
+        lambda _, rhs: factors.solve(rhs, True),
+    )
+
+
 def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, Verdict]:
     """Solve it. The derivatives are those of the solution, not of the iteration.
 
@@ -212,11 +255,12 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
     power, current, impedance = per_bus([bus for _, bus in topology.loads], network.demand)
     impedance += per_bus([bus for _, bus in topology.shunts], network.admittance).conj()
     demand = (power - per_bus(home, scheduled), current, impedance)
-    data = (network.branches, demand, v_set, weight * holding)
+    start = jnp.concatenate([network.guess[1], jnp.where(held, 0, network.guess[0])])
+    data = _Data(network.branches, demand, held, v_set, weight * holding, start)
 
     def surplus(data: Any, ports: Array) -> Array:
         """Return the power that each element puts into its buses."""
-        branches, (power, current, impedance), v_set, weight = data
+        branches, (power, current, impedance), held, v_set, weight, _ = data
         a1, m1, a2, m2, _, own, q, _ = lax.split(ports, [m, m, m, m, n, n, g, g])
         near = Phasor.unit(a1) * jnp.where(held[near_bus], v_set[near_bus], m1)
         far = Phasor.unit(a2) * jnp.where(held[far_bus], v_set[far_bus], m2)
@@ -229,6 +273,9 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
     def mismatch(data: Any, x: Array) -> Array:
         none, ports = structure.spread(x)
         return structure.gather(none, surplus(data, ports))
+
+    def residual(data: _Data, x: Array) -> Array:
+        return jnp.where(free, mismatch(data, x), data.start - x)
 
     still = lax.stop_gradient(data)
 
@@ -245,24 +292,26 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
         # A bounded step keeps a poor start from jumping to the low-voltage solution.
         return x + change / jnp.maximum(2 * size, 1), factors, size, count + 1, best
 
-    start = jnp.concatenate([network.guess[1], jnp.where(held, 0, network.guess[0])])
-    x, small = lax.stop_gradient(start), by_precision(*_CONVERGED)
+    x, small = still.start, by_precision(*_CONVERGED)
     blank = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), jax.eval_shape(factor, x))
     x, factors, size, _, best = lax.while_loop(
         lambda state: (state[2] > small) & (state[3] < _MAX_ITERATIONS),
         iterate,
         (x, blank, jnp.ones(()), 0, jnp.full(2 * n, jnp.inf)),
     )
-    # One more Newton step from the solution is the implicit function theorem.
-    x = jnp.where(free, x, start)
-    x = x + factors.solve(jnp.where(free, mismatch(data, x), 0))
+    x = _root(residual, data, jnp.where(free, x, still.start), factors)
     p = jnp.where(slack, -mismatch(data, x)[:n], 0)[home] * share
     magnitude, due = jnp.where(held, v_set, x[n:]), weight * x[n + target] - share * limited
 
     dissent = jnp.where(regulating, jnp.abs(network.v_set - v_set[target]), 0)
-    converged = (size <= small) & (magnitude.min() > 0) & jnp.isfinite(x).all()
+    found, v = (size <= small) & jnp.isfinite(x).all(), lax.stop_gradient(magnitude)
+    rise = factors.solve(jnp.append(np.zeros(n), 1.0 * ~held))[n:]
+    loads = ~held & ~np.isin(np.arange(n), home[regulating])
+    low = jnp.where(found & ((v < _COLLAPSED) | (loads & (v < _SUSPECT) & (rise < 0))), v, jnp.inf)
+    converged = found & ~jnp.isfinite(low).any()
     agreed, worst = ~(dissent.max() > by_precision(1e-9, 1e-6)), jnp.argmax(jnp.abs(best))
-    evidence = (worst % n, jnp.abs(best[worst]), jnp.argmax(dissent), lax.stop_gradient(due))
+    bus = jnp.where(found, jnp.argmin(low), worst % n)
+    evidence = (bus, jnp.abs(best[worst]), jnp.argmax(dissent), lax.stop_gradient(due), low.min())
     flow = PowerFlow(
         topology.buses,
         tuple(name for name, _ in topology.generators),

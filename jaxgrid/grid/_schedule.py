@@ -1,6 +1,7 @@
 """The grid's equations through time, as its events and inputs change its live values."""
 
 from dataclasses import replace
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -12,6 +13,7 @@ from ..dae._problem import AbstractDAE, count_before
 from ._changes import Changes
 from ._equations import GridEquations, grid_equations
 from ._inputs import Inputs
+from ._islands import may_go_dark, without_source
 from ._layout import Layout
 
 _TABULATED = 32  # More changes than this get no tables, which could take gigabytes.
@@ -24,6 +26,8 @@ class GridDAE(AbstractDAE):
         live: The live values at the start. In time order, each of `targets` then `moves`.
         tables: The live values, masses and gains after each number of changes, if those are few.
         passed: For each piece, how many changes have passed, and the row of the inputs or -1.
+        dark: Some units' flags among the live values, and after how many changes each is offline
+            for lack of a source.
     """
 
     breaks: Float[Array, " breaks"]
@@ -36,11 +40,27 @@ class GridDAE(AbstractDAE):
     tables: tuple[Float[Array, "changes+1 _"], ...] | None = None
     inputs: Inputs | None = None
     passed: Int[Array, "breaks+1 2"] | None = None
+    dark: tuple[Int[Array, " following"], Int[Array, " following"]] | None = None
+
+    def changes_made(self, piece: Int[Array, ""]) -> Int[Array, ""]:
+        return piece if self.passed is None else self.passed[piece, 0]
+
+    def _after(self, count: Int[Array, ""]) -> Float[Array, " live"]:
+        made = jnp.arange(len(self.moves)) < count
+        live = self.live.at[self.targets].add(jnp.where(made, self.moves, 0))
+        if self.dark is None:
+            return live
+        flags, first = self.dark
+        return live.at[flags].multiply(count < first, unique_indices=True)
+
+    def online(self) -> Bool[Array, "changes+1 units"]:
+        """Return which units are online after each number of changes."""
+        live = jax.vmap(self._after)(jnp.arange(len(self.moves) + 1))
+        return live[:, self.layout.live.indices[self.layout.online_field]] > 0.5
 
     def live_values(self, piece: Int[Array, ""]) -> Float[Array, " live"]:
         count, row = (piece, -1) if self.passed is None else self.passed[piece]
-        made = jnp.arange(len(self.moves)) < count
-        live = self.live.at[self.targets].add(jnp.where(made, self.moves, 0))
+        live = self._after(count)
         if self.inputs is None:
             return live
         driven = jnp.where(row >= 0, self.inputs.values[row], live[self.inputs.targets])
@@ -59,6 +79,18 @@ def _snapped(at: Float[Array, " n"], ts: Float[Array, " times"]) -> Float[Array,
     rounding = by_precision(1e-12, 2e-7) * (1 + jnp.abs(due))
     near = samples[count_before(samples, due + rounding, inclusive=True) - 1]
     return jnp.where(near > due, near + (at - due), at)
+
+
+def _with_blackouts(dae: GridDAE, changes: Changes) -> GridDAE:
+    """Trip each grid-following unit when its island first has no source."""
+    units = may_go_dark(dae.layout, changes)
+    if not len(units):
+        return dae
+    dark = jax.vmap(partial(without_source, dae.layout, changes))(dae.online())
+    # Changes that are due together count as one.
+    dark &= jnp.append(False, dae.breaks < jnp.append(dae.breaks[1:], jnp.inf))[:, None]
+    first = jnp.where(dark.any(axis=0), dark.argmax(axis=0), len(dark))
+    return replace(dae, dark=(jnp.asarray(dae.layout.first_online + units), first))
 
 
 def schedule(
@@ -82,6 +114,7 @@ def schedule(
     targets, amounts = (jnp.where(sound, x, 0)[order] for x in (changes.target, changes.amount))
     _, moves = jax.lax.scan(apply, live, (targets, amounts, changes.replaces[order]))
     dae = GridDAE(at[order], layout, changes.switches, fixed, live, targets, moves)
+    dae = _with_blackouts(dae, changes)
     if inputs is None:
         if len(at) <= _TABULATED:
             pieces = jax.vmap(dae.equations)(jnp.arange(len(at) + 1))

@@ -3,31 +3,25 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float
 
 from .._compile import jit
-from .._errors import (
-    SimulationError,
-    as_floats,
-    by_precision,
-    check_positive,
-    constant_unless,
-    is_known,
-    raise_unless,
-)
+from .._errors import as_floats, check_positive, constant_unless, is_known, raise_unless
 from .._names import Patterns, as_patterns
 from .._solution import Solution, check_times
-from ..dae import Kvaerno5, Report, integrate
+from ..dae import Kvaerno5
+from ..dae._integrate import integrate_to_end
+from ..dae._loop import Plan
 from ..dae._solver import AbstractKvaerno
 from ._changes import Changes, resolve
 from ._events import AbstractEvent
 from ._inputs import Inputs, resolve_inputs, with_initial
-from ._layout import Layout
+from ._outcome import Outcome, find_collapse, out_of_reach, within_reach
 from ._outputs import Selection, choose
 from ._schedule import schedule
 from ._start import Diagnosis, SteadyState, steady_state
@@ -35,71 +29,7 @@ from ._synchronism import OutOfStep, frequency_signals
 from ._system import System
 
 TOLERANCE = 5e-7
-_SINGLE_TOLERANCE = 3e-6  # The tightest that rounding leaves room for in single precision.
 _MAX_VALUES, _MAX_STEPS = 2**31, 10**8  # They take 16 GB and 0.8 GB.
-
-
-def _within_reach(tolerance: Any) -> Any:
-    return by_precision(True, tolerance >= 0.999 * _SINGLE_TOLERANCE)
-
-
-def _out_of_reach(tolerance: Any) -> ValueError:
-    return ValueError(
-        f"JAX is computing in float32, which cannot reach a tolerance of {tolerance:.3g}. Call "
-        '`jax.config.update("jax_enable_x64", True)` at the start of your program, or give `rtol` '
-        f"and `atol` of {_SINGLE_TOLERANCE:g} or more, such as 1e-4."
-    )
-
-
-class _Outcome(NamedTuple):
-    """What is needed to say why a run failed."""
-
-    start: Diagnosis
-    sound: Bool[Array, " changes+1"]
-    event: Int[Array, " changes"]
-    report: Report
-    tolerance: Float[Array, ""]
-
-    def explain(self, layout: Layout) -> Exception:
-        if not _within_reach(self.tolerance):
-            return _out_of_reach(self.tolerance)
-        if not self.start.ok:
-            return self.start.explain(layout)
-        if not self.sound[-1]:
-            return ValueError("The inputs are not finite, or their times are out of order.")
-        if not self.sound.all():
-            return ValueError(
-                f"events[{self.event[np.argmin(self.sound)]}] is due before the run starts, ends "
-                "before it begins, has no finite size, or has the index of another kind of target."
-            )
-        report = self.report
-        if report.stopped:
-            return SimulationError(
-                f"Synchronism is lost: at t = {report.t:.6g} s two units have moved `max_angle` "
-                "apart. With `throw=False` the run is returned up to there."
-            )
-        path = layout.unknown_names[report.worst]
-        unit = path.partition(".")[0]
-        if report.exhausted:
-            cause = f"it used all {report.steps + report.rejected} steps"
-            advice = (
-                "If the system is stable (see `jg.modes`), raise `max_steps` or the tolerances."
-            )
-        else:
-            cause = "no step was short enough to succeed"
-            advice = (
-                "The equations may have no solution there: check that unit's values, and that "
-                "every bus keeps a load, a machine, a static branch or some line charging."
-            )
-        if any(getattr(bank.part.skeleton, "exponent", 2) < 2 for bank in layout.banks):
-            advice += (
-                " Loads of constant power or current can leave the network without a solution in a "
-                "swing; a lag on them helps, as in `system.set({'load_*.T': 0.01})`."
-            )
-        return SimulationError(
-            f"The simulation stopped at t = {report.t:.6g} s because {cause}. The largest residual "
-            f"is in {unit!r}, at {path}. {advice} With `throw=False` a batch runs on."
-        )
 
 
 def _check_size(selection: Selection, samples: int, max_steps: int) -> None:
@@ -154,10 +84,10 @@ def simulate(
         solver: `jaxgrid.dae.Kvaerno5()` by default; or `Kvaerno3()` or `Kvaerno4()`.
         max_step: The longest step, s.
         max_steps: The run fails after this many steps: 20,000, and 20 more for each input time.
-        max_angle: The run fails, with `lost_synchronism`, once the angles of two machines,
+        max_angle: The run ends, with `lost_synchronism`, once the angles of two machines,
             grid-forming units or sources of one island have moved this far apart, rad.
-        throw: If false, a run that fails has `ok` false, holds its last finite state and has
-            derivatives of zero, so that the rest of a batch is unharmed.
+        throw: If false, a run that fails has `ok` false and a `reason`, holds its last finite state
+            and has derivatives of zero, so that the rest of a batch is unharmed.
 
     Raises:
         ValueError: For bad input, or a system that has no steady state.
@@ -168,6 +98,7 @@ def simulate(
         raise ValueError(
             f"`simulate` takes a System, not a {type(system).__name__}. Call `case.build()`."
         )
+    system._check_single("`simulate`")
     if solver is not None and not isinstance(solver, AbstractKvaerno):
         raise ValueError(
             f"{type(solver).__module__}.{type(solver).__name__} has no mass matrix, so it cannot "
@@ -189,8 +120,8 @@ def simulate(
     if np.ndim(rtol) or (is_known(rtol) and np.asarray(rtol) != 0):
         check_positive(rtol=rtol)
     for tolerance in (rtol, atol):
-        if is_known(tolerance) and not _within_reach(float(np.asarray(tolerance))):
-            raise _out_of_reach(float(np.asarray(tolerance)))
+        if is_known(tolerance) and not within_reach(float(np.asarray(tolerance))):
+            raise out_of_reach(float(np.asarray(tolerance)))
     selection = choose(layout, as_patterns(outputs), frame)
     _check_size(selection, len(times), max_steps)
 
@@ -218,27 +149,24 @@ def _run(
     inputs: Inputs | None,
     ts: Float[Array, " times"],
     settings: tuple[Any, ...],
-) -> tuple[Solution, _Outcome]:
+) -> tuple[Solution, Outcome]:
     layout = selection.layout
     start, rtol, atol, max_step, max_angle = settings
     span = jnp.concatenate([start[None], ts])
     dae, sound = schedule(layout, steady.values, changes, inputs, span)
     tolerance = jnp.minimum(rtol, atol)
-    started = diagnosis.ok & sound.all() & _within_reach(tolerance)
+    started = diagnosis.ok & sound.all() & within_reach(tolerance)
     reached = jnp.where(started, span, start)  # A run that cannot start takes no step.
-    samples, report = integrate(
-        dae,
-        steady.y,
-        reached,
-        solver=solver,
-        rtol=rtol,
-        atol=atol,
-        # Inputs change often and by little, so a short first step after each would be wasted.
-        first_step=1e-6 if inputs is None else 1e-2,
-        max_step=max_step,
-        max_steps=max_steps,
-        saved=selection.saved,
-        stop=None if max_angle is None else OutOfStep(dae, steady.y, max_angle),
+    # Inputs change often and by little, so a short first step after each would be wasted.
+    steps = 1e-6 if inputs is None else 1e-2, 1e-12, max_step
+    stop = None if max_angle is None else OutOfStep(dae, changes.opens, steady.y, max_angle)
+    plan = Plan(solver, max_steps, selection.saved)
+    samples, report, last = integrate_to_end(
+        plan, dae, steady.y, reached, (rtol, atol, *steps), stop
+    )
+    collapse = find_collapse(*jax.lax.stop_gradient((dae, report.t, steady.y, last)))
+    outcome = Outcome(
+        diagnosis, sound, changes.event, report._replace(step_times=None), tolerance, collapse
     )
     ok = started & report.ok
     held = jnp.minimum(jax.lax.stop_gradient(ts), report.t)
@@ -265,6 +193,6 @@ def _run(
         stats={
             k: getattr(report, k) for k in ("steps", "rejected", "factorisations", "iterations")
         },
+        _cause=outcome.cause(),
     )
-    report = report._replace(step_times=None)
-    return solution, _Outcome(diagnosis, sound, changes.event, report, tolerance)
+    return solution, outcome

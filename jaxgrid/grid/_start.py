@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._compile import jit
-from .._errors import by_precision, constant_unless
+from .._errors import StartError, by_precision, constant_unless
 from ..dae._indexing import take
 from ..dae._integrate import zero_tangent
 from ..devices._phasor import Phasor
@@ -60,11 +60,11 @@ class Diagnosis(NamedTuple):
             rule = _RULES.get(slot.kind, "a number") + (
                 "" if slot.kind == "limit" else " and finite"
             )
-            return ValueError(f"{path} is {self.parameter.value:g}, but must be {rule}.")
+            return StartError(f"{path} is {self.parameter.value:g}, but must be {rule}.")
         if not (self.power_flow.converged and self.power_flow.agreed):
             return self.power_flow.explain(layout.topology)
         if self.limits.passed.any() and not self.may_widen:
-            return ValueError(
+            return StartError(
                 f"{self.limits.describe(layout)} Change the dispatch, rating or limit, or build "
                 'with `limits="widen"`.'
             )
@@ -72,12 +72,12 @@ class Diagnosis(NamedTuple):
         path = layout.unknown_names[finding.entry]
         opening = f"{path.partition('.')[0]!r} cannot start in steady state"
         if finding is self.rest:
-            return ValueError(
+            return StartError(
                 f"{opening}: the equation of {path} gives {finding.value:.3g} rather than 0. Check "
                 "its parameters; in a model of your own, that `initialize` agrees with `dynamics`."
             )
         side = "above" if finding.value > finding.bound else "below"
-        return ValueError(
+        return StartError(
             f"{opening}: the power flow needs {path} = {finding.value:.4g}, {side} its bound of "
             f"{finding.bound:.4g}. Widen the limit, or change the unit's dispatch or rating."
         )

@@ -1,26 +1,19 @@
 """How far the angles of machines, grid-forming units and sources have drifted apart."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from ..dae._indexing import take
 from ._banks import is_phasor
+from ._islands import islands_with
 from ._layout import Layout
-from ._live import island_labels
 from ._schedule import GridDAE
-
-
-def islands_of(layout: Layout, opened: Sequence[int] = ()) -> Int[np.ndarray, " buses"]:
-    """Return the island of each bus, with the branches at the positions `opened` left out."""
-    branches = layout.topology.branches
-    ends = [(a, b) for name, a, b in branches if layout.position[name] not in opened]
-    return island_labels(layout.n_buses, ends)
 
 
 def frequency_signals(layout: Layout, role: str) -> list[str]:
@@ -31,18 +24,10 @@ def frequency_signals(layout: Layout, role: str) -> list[str]:
 
 
 class Angles(NamedTuple):
-    """For each unit with a role: its angle among the unknowns, itself, and its island."""
+    """For each machine, grid-forming unit and source: its angle among the unknowns, and itself."""
 
     unknowns: Int[np.ndarray, " angles"]
     units: Int[np.ndarray, " angles"]
-    islands: Bool[np.ndarray, "islands angles"]
-
-    def spread(self, moved: Float[Array, " angles"], online: Array | bool = True) -> Array:
-        """Return the widest range of `moved` within any island, rad."""
-        counted = self.islands & online
-        highest = jnp.max(jnp.where(counted, moved, -jnp.inf), axis=1, initial=-jnp.inf)
-        lowest = jnp.min(jnp.where(counted, moved, jnp.inf), axis=1, initial=jnp.inf)
-        return jnp.max(highest - lowest, initial=0.0)
 
 
 @lru_cache(maxsize=64)
@@ -51,12 +36,25 @@ def angles_of(layout: Layout) -> Angles:
     for bank in layout.banks:
         model, states = bank.part.skeleton, bank.named_state()
         angles = [states[name] for name in model.rotating if not is_phasor(states[name])]
-        if model.role and angles:
+        if model.role not in (None, "following") and angles:
             unknowns += layout.local.indices[angles[0]].tolist()
             units += bank.units.tolist()
-    island = islands_of(layout)[layout.bus[units]]
-    members = np.unique(island)[:, None] == island
-    return Angles(np.array(unknowns, int), np.array(units, int), members)
+    return Angles(np.array(unknowns, int), np.array(units, int))
+
+
+def groups(layout: Layout, online: Bool[Array, " units"], opens: bool) -> Int[Array, " angles"]:
+    """Return a number that is the same for the units which have to stay in step with each other.
+
+    Those are the online units of one island. `opens` says whether any branch may be open.
+    """
+    units = angles_of(layout).units
+    alone = -1 - jnp.arange(len(units), dtype=jnp.int32)
+    return jnp.where(online[units], islands_with(layout, online, opens)[layout.bus[units]], alone)
+
+
+def spread(moved: Float[Array, " angles"], group: Int[Array, " angles"]) -> Float[Array, ""]:
+    """Return the widest range of `moved` within any group, rad."""
+    return jnp.max(jnp.where(group[:, None] == group, moved[:, None] - moved, 0), initial=0.0)
 
 
 class OutOfStep(eqx.Module):
@@ -65,8 +63,12 @@ class OutOfStep(eqx.Module):
     dae: GridDAE
     start: Float[Array, " unknowns"]
     limit: Float[Array, ""]
+    groups: Int[Array, "changes+1 angles"]
+
+    def __init__(self, dae: GridDAE, opens: bool, start: Array, limit: Array) -> None:
+        self.dae, self.start, self.limit = dae, start, limit
+        self.groups = jax.vmap(lambda online: groups(dae.layout, online, opens))(dae.online())
 
     def __call__(self, t: Float[Array, ""], y: Float[Array, " unknowns"]) -> Bool[Array, ""]:
-        angles, live = angles_of(self.dae.layout), self.dae.live_values(self.dae.piece(t))
-        online = take(live, self.dae.layout.first_online + angles.units) > 0.5
-        return angles.spread(take(y - self.start, angles.unknowns), online) > self.limit
+        moved = take(y - self.start, angles_of(self.dae.layout).unknowns)
+        return spread(moved, self.groups[self.dae.changes_made(self.dae.piece(t))]) > self.limit

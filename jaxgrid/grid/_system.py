@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -20,10 +21,20 @@ class System(eqx.Module):
     Paths are `unit.part.name`, as in `gen_1_1.governor.R`, or `unit.name` for `H`, `D`, `rating`,
     the power-flow inputs and the set-points. In a pattern, `*` stands for any characters but a
     dot, and at the very end for all the rest.
+
+    Systems that differ only in their values can be stacked with `jax.tree.map`. `get` and `set`
+    then take all members at once, and `jax.vmap` runs them.
     """
 
     _values: Float[Array, " values"]
     _layout: Layout = eqx.field(static=True)
+
+    def _check_single(self, task: str) -> None:
+        if self._values.ndim > 1:
+            raise ValueError(
+                f"{task} takes one system, but this is a stack of shape {self._values.shape[:-1]}. "
+                "Map it over the stack with `jax.vmap`."
+            )
 
     def _paths(self, pattern: str) -> list[str]:
         """Return the paths that fit. A wildcard in the last name passes set-points by."""
@@ -40,14 +51,20 @@ class System(eqx.Module):
         needs_start = any(slots[path].kind == "set_point" for path in paths)
         values = self._values
         if needs_start:  # Set-points are live, and a start leaves limits widened among the fixed.
-            size = self._layout.fixed.size
-            values = jnp.concatenate([values[:size], start(self).values[size:]])
+            size, started = self._layout.fixed.size, start
+            for _ in range(values.ndim - 1):
+                started = jax.vmap(started)
+            values = jnp.concatenate([values[..., :size], started(self).values[..., size:]], -1)
         if is_known(values):
             values = np.asarray(values)
         return {path: jnp.asarray(values[..., slots[path].place]) for path in paths}
 
     def set(self, params: Mapping[str, ArrayLike]) -> "System":
-        """Return a copy with new values. A pattern sets all that it fits, and later keys win."""
+        """Return a copy with new values. A pattern sets all that it fits, and later keys win.
+
+        A stack of systems takes one value for all its members, or one for each.
+        """
+        stack = self._values.shape[:-1]
         slots, source, numbers, count = self._layout.parameters, {}, [], 0
         for pattern, value in params.items():
             if isinstance(value, str) or value is None or jnp.iscomplexobj(value):
@@ -63,20 +80,20 @@ class System(eqx.Module):
                         f"{' or '.join(repr(f'{unit}.{k}') for k in inputs)} instead, or move it "
                         f"during a run with jg.Step({path!r}, by=..., at=...)."
                     )
-                if number.shape != np.shape(index):
+                if number.shape not in (np.shape(index), stack + np.shape(index)):
                     raise ValueError(
-                        f"{path!r} has shape {np.shape(index)}, but was given {number.shape}. "
-                        "Use `jax.vmap` for a batch of values."
+                        f"{path!r} has shape {stack + np.shape(index)}, but was given "
+                        f"{number.shape}. Use `jax.vmap` for a batch of values."
                     )
-                source.update(zip(np.ravel(index), range(count, count + number.size), strict=True))
-            numbers.append(number.ravel())
-            count += number.size
+                number = jnp.broadcast_to(number, stack + np.shape(index))
+                source.update(zip(np.ravel(index), count + np.arange(index.size), strict=True))
+            numbers.append(number.reshape(*stack, -1))
+            count += numbers[-1].shape[-1]
         if not numbers:
             return self
-        new = jnp.concatenate(numbers)[np.array(list(source.values()))]
-        return System(
-            self._values.at[np.array(list(source))].set(new, unique_indices=True), self._layout
-        )
+        new = jnp.concatenate(numbers, -1)[..., np.array(list(source.values()))]
+        values = jnp.asarray(self._values).at[..., np.array(list(source))]
+        return System(values.set(new, unique_indices=True), self._layout)
 
     def index(self, pattern: str) -> Int[Array, "..."]:
         """Return the integer that stands for a generator, a branch or a bus in an event.
@@ -97,6 +114,7 @@ class System(eqx.Module):
     @property
     def differential(self) -> tuple[str, ...]:
         """Those of `unknowns` that have a derivative. The others are algebraic."""
+        self._check_single("`differential`")
         layout = self._layout
         mass = grid_equations(layout, *jnp.split(self._values, [layout.fixed.size])).mass
         moving = {name for name, m in zip(layout.unknown_names, np.asarray(mass), strict=True) if m}
@@ -112,6 +130,7 @@ class System(eqx.Module):
 
 def start(system: System) -> SteadyState:
     """Return a system's steady state, or raise the reason why it has none."""
+    system._check_single("This function")
     layout = system._layout
     steady, diagnosis = steady_state(layout, system._values)
     return raise_unless(diagnosis.ok, diagnosis, lambda d: d.explain(layout), steady)

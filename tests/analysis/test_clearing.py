@@ -54,6 +54,24 @@ def test_a_unit_that_the_trip_alone_unsettles_has_no_time(system):
     assert jg.critical_clearing_time(weak, "bus_2", trip="branch_1_2_2", **FAULT) == 0
 
 
+def test_a_second_derivative_is_refused(system):
+    def time(H):
+        changed = system.set({"gen_2_1.H": H})
+        return jg.critical_clearing_time(changed, "bus_2", trip="branch_1_2_2", **FAULT)
+
+    with pytest.raises(RuntimeError, match="first derivatives of a simulation only"):
+        jax.eval_shape(jax.hessian(time), 4.0)
+
+
+def test_a_failure_is_no_clearing_time(system):
+    stranded = system.set({"gen_2_1.p": 80.0})
+    with pytest.warns(UserWarning, match="before any loss of step: the run cannot start"):
+        time = jg.critical_clearing_time(
+            stranded, "bus_2", trip="branch_1_2_2", throw=False, **FAULT
+        )
+    assert np.isnan(time)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

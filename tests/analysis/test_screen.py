@@ -1,7 +1,11 @@
 """A screen of the two-area system, against single runs."""
 
 import runpy
+import shutil
+import sqlite3
+from contextlib import closing
 
+import equinox as eqx
 import numpy as np
 import pandas as pd
 import pytest
@@ -45,7 +49,9 @@ def test_every_contingency_has_a_row_in_order(table, folder):
     assert len(table) == 4 + 12 + 11 and not table.isna().any(axis=None)
     lost = table["lost_synchronism"]
     assert lost.is_monotonic_decreasing and lost.any() and not table["failed"].any()
-    assert table["nadir"][~lost].is_monotonic_increasing and (folder / "screen.png").exists()
+    sound = ~lost & ~table["voltage_collapse"]
+    assert sound.is_monotonic_increasing and table["nadir"][sound].is_monotonic_increasing
+    assert (folder / "screen.png").exists()
     islanded = table["islanded"][table["islanded"] > 0].to_dict()
     assert islanded["branch_1_5_1"] == 1 and islanded["branch_6_7_1"] == 4 and len(islanded) == 8
 
@@ -56,10 +62,44 @@ def test_rows_equal_single_runs(system, table):
         assert (sol.lost_synchronism, sol.step_times[-1]) == pytest.approx(
             (row["lost_synchronism"], row["end"])
         )
+        sol = eqx.tree_at(lambda s: s.ok, sol, True)  # A row holds up to its end.
         assert jg.nadir(sol) == pytest.approx(row["nadir"], abs=1e-7)
         assert jg.rocof(sol) == pytest.approx(row["rocof"], abs=1e-6)
         voltages = sol["bus_*"][:, 6 if name.startswith("bus") else 0 :]
         assert voltages.min() == pytest.approx(row["lowest_voltage"], abs=1e-7)
+
+
+def test_a_voltage_collapse_ranks_next_to_the_losses_of_synchronism(table):
+    row = table.loc["branch_9_10_1"]
+    assert row["voltage_collapse"] and row["lowest_bus"] == "bus_9" and row["lowest_voltage"] < 0.4
+    assert table.index[3] == "branch_9_10_1" and table["lowest_voltage"][-15:].min() > 0.7
+
+
+def test_a_folder_of_format_1_resumes(root, system, table, tmp_path):
+    saved = shutil.copytree(root / "tests" / "data" / "screen-format-1", tmp_path / "saved")
+    for _ in range(2):
+        found = jg.screen(system, folder=saved)
+        assert found["lost_synchronism"].tolist() == table["lost_synchronism"].tolist()
+        held = table[~table["lost_synchronism"]]  # The others end with a step of the solver.
+        pd.testing.assert_frame_equal(found.loc[held.index], held, atol=2e-3, check_dtype=False)
+    with closing(sqlite3.connect(saved / "host-0-1.sqlite")) as database:
+        assert 0 < database.execute("SELECT count(*) FROM results").fetchone()[0] < 14
+
+
+def test_a_generator_that_the_trip_cuts_off_is_not_out_of_step(system):
+    """With the fault at its own terminal gone, the rest sees that of a trip with a fault."""
+    time = jg.critical_clearing_time(system, "bus_5", trip="branch_1_5_1", resolution=2e-3)
+    assert 0.1 < time < 1
+    for clear, lost in ((time, False), (time + 2e-3, True)):
+        events = [
+            jg.BusFault("bus_5", 0, clear),
+            jg.TripBranch("branch_1_5_1", clear),
+            jg.TripGenerator("gen_1_1", clear),
+        ]
+        outputs = ["gen_*.speed", "bus_*.voltage_magnitude"]
+        options = {"outputs": outputs, "max_angle": 2 * np.pi, "throw": False}
+        sol = jg.simulate(system, np.linspace(0, 5 + clear, 501), events, **options)
+        assert sol.lost_synchronism == lost and sol.ok != lost
 
 
 def test_a_unit_that_is_cut_off_counts_as_tripped(table):

@@ -53,6 +53,17 @@ def test_limits_that_move_are_reached_and_left_at_once():
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
+@given(flipped=st.integers(0, 99))
+def test_any_one_of_a_hundred_limiters_changes_the_regime(flipped):
+    def regime(inputs):
+        b = Blocks(SimpleNamespace(), {}, at_rest=False)
+        for u in inputs:
+            b.clip(u, (-1.0, 1.0))
+        return b.regime
+
+    assert regime(2.0 * (np.arange(100) == flipped)) != regime(np.zeros(100))
+
+
 @given(ve=st.floats(0.1, 9), n=st.floats(-0.5, 0.99))
 def test_a_rectifier_follows_the_standard_and_can_be_inverted(ve, n):
     pieces = [1, 1 - 0.577 * n, np.sqrt(abs(0.75 - n * n))]

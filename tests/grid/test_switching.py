@@ -1,12 +1,17 @@
 """Loads, open branches and many events, on networks with a closed-form answer."""
 
+import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import jaxgrid as jg
 from jaxgrid import devices as d
+from jaxgrid.grid._islands import islands_of, islands_with
 
 SOURCE = jg.Generator(1, d.IdealSource(r=0, x=0.01))
+_traced_islands = jax.jit(islands_with, static_argnums=(0, 2))
 
 
 def radial(*branches, buses=2, **options):
@@ -55,3 +60,38 @@ def test_an_event_on_a_branch_that_is_out_of_service_is_refused():
     system = radial(jg.Line(1, 2, x=0.1), jg.Line(1, 2, x=0.1, circuit="2", in_service=False))
     with pytest.raises(ValueError, match="No branch in service matches 'branch_1_2_2'"):
         jg.simulate(system, [0, 1], [jg.TripBranch("branch_1_2_2", at=0.5)])
+
+
+def test_power_loads_on_dynamic_lines_warn_that_they_need_a_lag():
+    with pytest.warns(UserWarning, match="constant power are unstable"):
+        system = radial(jg.Line(1, 2, r=0.02, x=0.2, b=0.02), lines="dynamic", loads="power")
+    growth = [jg.modes(system.set({"load_*.T": T})).eigenvalues.real.max() for T in (1e-6, 0.01)]
+    assert growth[0] > 1 and growth[1] < 1e-6
+
+
+def test_a_load_beyond_the_nose_is_a_voltage_collapse():
+    """A generator's field decays under a load that has no lag and never gives way."""
+    machine = d.RoundRotorMachine(
+        xd=1.8, xq=1.7, xd1=0.3, xq1=0.55, x2=0.25, xl=0.2, Td1=8, Tq1=0.4, Td2=0.03, Tq2=0.05
+    )
+    unit = d.SynchronousGenerator(shaft=d.Shaft(H=50), machine=machine)
+    system = jg.Case(
+        [jg.Bus(1, slack=True), jg.Bus(2)],
+        generators=[jg.Generator(1, unit)],
+        loads=[jg.Load(2, p=0.5, q=0.1)],
+        branches=[jg.Line(1, 2, x=0.2)],
+    ).build(loads="power")
+    system = system.set({"load_2_1.T": 0, "load_2_1.v_min": 0.01})
+    arguments = system, [0, 30], [jg.Step("load_2_1.p", at=0, by=0.1)]
+    assert jg.simulate(*arguments, throw=False).reason == "the voltage collapsed"
+    with pytest.raises(jg.SimulationError, match=r"voltage collapsed: bus_2 is at 0\.[3-7]"):
+        jg.simulate(*arguments)
+
+
+@given(st.integers(0, 10**6))
+def test_traced_islands_are_those_of_scipy(seed):
+    layout = jg.cases.kundur().build()._layout
+    online = np.random.default_rng(seed).random(len(layout.units)) > 0.3
+    found = np.asarray(_traced_islands(layout, online, True))
+    expected = islands_of(layout, np.flatnonzero(~online).tolist())
+    np.testing.assert_array_equal(found[:, None] == found, expected[:, None] == expected)

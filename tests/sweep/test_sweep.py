@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import tracemalloc
+import warnings
 from contextlib import closing
 from pathlib import Path
 
@@ -45,6 +46,16 @@ def test_a_nan_and_a_failed_solution_have_a_status():
         result = jg.sweep(root, [4.0, -1.0, 9.0])
     assert result.status.tolist() == ["ok", "not finite", "failed"]
     assert result.values["y"][0, 0] == 2 and result.values.step_times is None
+
+
+def test_a_loss_of_synchronism_is_no_failure():
+    def run(x):
+        return jg.Solution([0.0], {"y": x[None]}, ok=x < 1, lost_synchronism=x > 2)
+
+    with pytest.warns(UserWarning, match="position 1. It is not ok: the run failed"):
+        result = jg.sweep(run, [0.0, 1.5, 3.0])
+    assert result.status.tolist() == ["ok", "failed", "lost synchronism"]
+    assert result.values.reason.tolist() == ["", "the run failed", "synchronism was lost"]
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])
@@ -120,12 +131,30 @@ def test_a_function_is_compiled_again_only_if_what_it_reads_has_changed(caplog):
 
 def test_a_folder_of_format_1_resumes(root, tmp_path):
     folder = shutil.copytree(root / "tests" / "data" / "sweep-format-1", tmp_path / "saved")
-    # Only the last finished scenario is run again, so the first one's result is the file's.
-    result = jg.sweep(lambda s: polar(s | {"r": s["r"] + (s["r"] < 1)}), SCENARIOS, folder=folder)
+    with warnings.catch_warnings(action="error"):
+        jg.sweep(polar, SCENARIOS, folder=folder)
+    # The results are the file's, and a change in any one of them is told.
+    with pytest.warns(UserWarning, match="Scenario 0 no longer gives"):
+        result = jg.sweep(
+            lambda s: polar(s | {"r": s["r"] + (s["r"] < 1)}), SCENARIOS, folder=folder
+        )
     expected = jax.vmap(polar)(
         jax.tree.map(jnp.array, SCENARIOS, is_leaf=lambda x: type(x) is list)
     )
     jax.tree.map(np.testing.assert_allclose, result.values, expected)
+
+
+@pytest.mark.parametrize("as_pytree", [False, True])
+def test_a_change_that_the_last_scenario_does_not_feel_is_refused(as_pytree, tmp_path):
+    def drop(inertia):
+        if as_pytree:
+            return jax.tree_util.Partial(lambda H, step: step / H[0], np.array([inertia]))
+        return lambda step: step / inertia
+
+    for batch_size in (1, 2):
+        jg.sweep(drop(6.0), [0.05, 0.025, 0.0], folder=tmp_path, batch_size=batch_size)
+    with pytest.raises(ValueError, match="a value that it reads, has changed"):
+        jg.sweep(drop(3.0), [0.05, 0.025, 0.0], folder=tmp_path)
 
 
 def test_another_sweeps_folder_is_refused(tmp_path):

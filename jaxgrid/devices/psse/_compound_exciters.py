@@ -6,7 +6,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 
 from .._blocks import Blocks
-from .._model import Named, Signals, Start, limit, non_negative, positive, signed
+from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, nonzero, rectified
 from .._phasor import Phasor, Scalar
 from ._exciter import AbstractExciter, AbstractRotatingExciter, reference
@@ -77,12 +77,16 @@ class ESST4B(AbstractCompoundExciter):
 
     $$V_R = \frac{1}{1 + s T_A} (K_{PR} + K_{IR} / s)[V_{RMIN}, V_{RMAX}] e, \qquad
     V_M = (K_{PM} + K_{IM} / s)[V_{MMIN}, V_{MMAX}] (V_R - K_G E_{fd}).$$
+
+    Attributes:
+        e0: $V_R - K_G E_{fd}$ at the start, which is zero unless `KIM` is.
     """
 
     KPR: Scalar = non_negative()
     KIR: Scalar = non_negative()
     KPM: Scalar = non_negative()
     KIM: Scalar = non_negative()
+    e0: Scalar = set_point()
 
     record: ClassVar = "TR KPR KIR VRMAX VRMIN TA KPM KIM VMMAX VMMIN KG KP KI VBMAX KC XL THETAP"
 
@@ -90,14 +94,14 @@ class ESST4B(AbstractCompoundExciter):
         vm = s.field_voltage / self._supply(s)
         error = jnp.where(self.KIM == 0, vm / nonzero(self.KPM), 0)
         states = {"vr": error + self.KG * s.field_voltage, "vm": vm - self.KPM * error}
-        return Start(states, reference(s, 0.0))
+        return Start(states, {**reference(s, 0.0), "e0": error})
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         order = b.pi("vr", self._error(b, s), self.KPR, self.KIR, ("VRMIN", "VRMAX"))
         vr, vb, ends = b.lag("lagged", order, self.TA), self._supply(s), ("VMMIN", "VMMAX")
         # The inner loop has no lag, and this solves it.
         vm = b.clip((self.KPM * vr + b.state("vm")) / (1 + self.KPM * self.KG * vb), ends)
-        b.pi("vm", vr - self.KG * vm * vb, self.KPM, self.KIM, ends)
+        b.pi("vm", vr - self.KG * vm * vb, self.KPM, self.KIM, ends, self.e0)
         return {"field_voltage": vm * vb}
 
 

@@ -10,22 +10,39 @@ import jax.numpy as jnp
 from ..._errors import by_precision
 from .._blocks import Blocks
 from .._diagram import AbstractDiagram, flag
-from .._model import Limit, Named, Signals, Start, limit, non_negative, positive, set_point, signed
+from .._model import (
+    Limit,
+    Named,
+    Role,
+    Signals,
+    Start,
+    limit,
+    non_negative,
+    positive,
+    set_point,
+    signed,
+)
 from .._nonlinear import clip, dead_band, nonzero, switch
 from .._phasor import Phasor, Scalar
 
 _LEAST_VOLTAGE = 0.01
 _STEEP = 1e3  # pu current per pu voltage: how the limit of LVPL ends above its breakpoint.
+_TRACKING = 1e-6  # s in which a converter's angle follows that of its bus, at 1 pu.
 
 
 class REGCA1(AbstractDiagram):
     r"""A current source that follows the angle of its bus.
 
     $$\dot I_p = \min((I_{pcmd} - I_p) / T_g, R_{rpwr}), \qquad \dot I_q = (I_{qcmd} - I_q) / T_g,$$
-    $$I = (G I_p - j \max(I_q - \max(0, K_{hv} (V - V_{olim})), I_{olim})) e^{j \arg V}.$$
+    $$I = (G I_p - j \max(I_q - \max(0, K_{hv} (V - V_{olim})), I_{olim})) e^{j \theta},$$
+    $$T \dot\theta = V^7 \sin(\arg V - \theta), \qquad T = 1 \text{ µs}.$$
 
     $G$ rises from 0 at `Lvpnt0` to 1 at `Lvpnt1`. $\dot I_q$ is at most `Iqrmax` if the reactive
-    power started positive, and at least `Iqrmin` if it started negative.
+    power started positive, and at least `Iqrmin` if it started negative. Either is off if it is
+    zero. `Rrpwr` and `Lvplsw` bound the size of $I_p$, which is negative in a charging battery.
+
+    The angle $\theta$ follows the bus within 0.15 ms above 0.5 pu, and all but stands still below
+    0.15 pu. In a bolted fault no current could otherwise keep its angle to the voltage.
 
     Attributes:
         Lvplsw: With 1, $I_p$ is bounded by a line from 0 at `Zerox` to `Lvpl1` at `Brkpt`, in the
@@ -52,6 +69,9 @@ class REGCA1(AbstractDiagram):
     record: ClassVar = (
         "Lvplsw Tg Rrpwr Brkpt Zerox Lvpl1 Volim Lvpnt1 Lvpnt0 Iolim Tfltr Khv Iqrmax Iqrmin Accel"
     )
+    rotating: ClassVar = ("theta",)
+    internal: ClassVar = ("theta",)
+    role: ClassVar[Role] = "following"
 
     def _gain(self, v: Scalar) -> Scalar:
         return clip((v - self.Lvpnt0) / clip(self.Lvpnt1 - self.Lvpnt0, 1e-3, None), 0, 1)
@@ -70,22 +90,29 @@ class REGCA1(AbstractDiagram):
             "iq_command": power.imag / v + self._absorbed(v),
         }
         floor = Limit("a reactive current", power.imag / v, "Iolim", None)
-        return Start({}, {"q0": power.imag}, commands, (floor,))
+        return Start({"theta": s.voltage.angle()}, {"q0": power.imag}, commands, (floor,))
 
     def outputs(self, x: Any, s: Signals) -> Named:
-        v, ip = abs(s.voltage), clip(x.ip, None, self._ceiling(x.measured) if self.Lvplsw else None)
+        v, ip = abs(s.voltage), x.ip
+        if self.Lvplsw:
+            ip = clip(ip, -self._ceiling(x.measured), self._ceiling(x.measured))
         current = Phasor(self._gain(v) * ip, -clip(x.iq - self._absorbed(v), self.Iolim, None))
-        return {"injection": current * s.voltage / clip(v, _LEAST_VOLTAGE, None)}
+        return {"injection": current * Phasor.unit(x.theta)}
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         ends = None
         if self.Lvplsw:
-            ends = (None, self._ceiling(b.lag("measured", abs(s.voltage), self.Tfltr)))
-        b.servo("ip", s.ip_command, self.Tg, (None, "Rrpwr"), ends)
+            most = self._ceiling(b.lag("measured", abs(s.voltage), self.Tfltr))
+            ends = (-most, most)
+        ramp, charging = self.Rrpwr, s.ip_command < 0
+        speeds = jnp.where(charging, -ramp, -jnp.inf), jnp.where(charging, jnp.inf, ramp)
+        b.servo("ip", s.ip_command, self.Tg, speeds, ends)
         rounding = by_precision(1e-9, 1e-6)
-        slowest = jnp.where(self.q0 < -rounding, self.Iqrmin, -jnp.inf)
-        fastest = jnp.where(self.q0 > rounding, self.Iqrmax, jnp.inf)
+        slowest = jnp.where((self.q0 < -rounding) & (self.Iqrmin < 0), self.Iqrmin, -jnp.inf)
+        fastest = jnp.where((self.q0 > rounding) & (self.Iqrmax > 0), self.Iqrmax, jnp.inf)
         b.servo("iq", s.iq_command, self.Tg, (slowest, fastest))
+        seen = s.voltage * Phasor.unit(b.state("theta")).conj()
+        b.drive("theta", abs(s.voltage) ** 6 * seen.imag, _TRACKING)
         return {}
 
 
@@ -96,7 +123,8 @@ class REECB1(AbstractDiagram):
     [P_{MIN}, P_{MAX}], \qquad I_{pcmd} = P_o / V_f,$$
     $$I_{qcmd} = i + \mathrm{clip}(K_{qv} \mathrm{dead}(V_{ref0} - V_f), I_{ql1}, I_{qh1}).$$
 
-    Both commands lie within the circle `Imax`. Outside `Vdip` and `Vup`, $P_o$ and the states of
+    Both commands lie within the circle `Imax`, and $I_{pcmd}$ is negative only if `PMIN` is.
+    Outside `Vdip` and `Vup`, $P_o$ and the states of
     $i$ are frozen. A `Vref0` of zero is the starting voltage, `v0`.
 
     Attributes:
@@ -187,9 +215,10 @@ class REECB1(AbstractDiagram):
         v, terminal = b.lag("measured", self._voltage(s), self.Trv), abs(s.voltage)
         running = switch(terminal - self.Vdip) * switch(self.Vup - terminal)
         power = b.servo("po", s.p_order, self.Tpord, ("dPmin", "dPmax"), ("PMIN", "PMAX"), running)
-        ip = b.clip(power / clip(v, _LEAST_VOLTAGE, None), (0.0, self.Imax))
+        charges = self.PMIN < 0
+        ip = b.clip(power / clip(v, _LEAST_VOLTAGE, None), (-self.Imax * charges, self.Imax))
         most = self._room(ip) if self.PQFLAG else self.Imax
         iq = self._reactive(b, s, v, most, running) + self._support(v, self.v0)
         iq = b.clip(iq, (-most, most))
-        ip = ip if self.PQFLAG else b.clip(ip, (None, self._room(iq)))
+        ip = ip if self.PQFLAG else b.clip(ip, (-self._room(iq), self._room(iq)))
         return {"ip_command": ip, "iq_command": iq}

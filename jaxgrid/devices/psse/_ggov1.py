@@ -106,8 +106,8 @@ class GGOV1(AbstractDiagram):
     def _speed_control(self, b: Blocks, s: Signals) -> Scalar:
         base = self._base(s)
         electrical = b.lag("electrical", (s.voltage * s.injection.conj()).real / base, self.Tpelec)
-        m, idle = b.state("m", (-1.1 * self.R, 1.1 * self.R)), self.Kimw == 0
-        b.drive("m", jnp.where(idle, -m, self.Kimw * (self.Pmwset - electrical)), 1.0 - idle)
+        m = b.state("m", (-1.1 * self.R, 1.1 * self.R))
+        b.drive("m", self.Kimw * (self.Pmwset - electrical))
         if self.Rselect == 1:
             short = self.p_ref / base - electrical
         elif self.Rselect == 0:

@@ -9,10 +9,10 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
-from .._blocks import Blocks
+from .._blocks import INSTANT, Blocks
 from .._diagram import AbstractDiagram, flag
 from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
-from .._nonlinear import clip, switch
+from .._nonlinear import clip, nonzero, switch
 from .._phasor import Scalar
 
 _CODES = (1, 2, 3, 4, 5, 6)
@@ -54,12 +54,21 @@ def _cut_off(v: Scalar, lower: Scalar, upper: Scalar) -> Scalar:
     return jnp.where(lower == 0, 1, switch(v - lower)) * jnp.where(upper == 0, 1, switch(upper - v))
 
 
+def _washed(b: Blocks, u: Scalar, top: Scalar, bottom: Scalar) -> Scalar:
+    """Return `u` through $s T_n / (1 + s T_d)$, whose numerator is 1 if $T_n$ is zero."""
+    span = jnp.where(top == 0, bottom, bottom + INSTANT * (bottom == 0))
+    lagged = b.lag("washout", u, span)
+    return jnp.where(top == 0, lagged, top / nonzero(span) * (u - lagged))
+
+
 class IEEEST(AbstractStabiliser):
     r"""The IEEE stabiliser. $V_s$ is zero above `VCU` and below `VCL`, unless that one is zero.
 
     $$V_s = \mathrm{clip}\left(K_S \frac{s T_5}{1 + s T_6}
     \frac{(1 + s T_1)(1 + s T_3)}{(1 + s T_2)(1 + s T_4)}
     \frac{1 + A_5 s + A_6 s^2}{(1 + A_1 s + A_2 s^2)(1 + A_3 s + A_4 s^2)} u\right).$$
+
+    With $T_5 = 0$ the numerator $s T_5$ is 1.
     """
 
     code: int = flag(*_CODES)
@@ -98,7 +107,7 @@ class IEEEST(AbstractStabiliser):
     def diagram(self, b: Blocks, s: Signals) -> Named:
         y = b.lead_lag("lead1", self._filter(b, self._input(b, s)), self.T1, self.T2)
         y = b.lead_lag("lead2", y, self.T3, self.T4)
-        y = clip(self.KS * b.derivative("washout", y, self.T5, self.T6), self.LSMIN, self.LSMAX)
+        y = clip(self.KS * _washed(b, y, self.T5, self.T6), self.LSMIN, self.LSMAX)
         return {"stabiliser_voltage": y * _cut_off(abs(s.voltage), self.VCL, self.VCU)}
 
 
@@ -148,8 +157,7 @@ class ST2CUT(AbstractDualStabiliser):
     def diagram(self, b: Blocks, s: Signals) -> Named:
         y = b.lag("lag1", self.K1 * self._input(b, s, "1"), self.T1)
         y = y + b.lag("lag2", self.K2 * self._input(b, s, "2"), self.T2)
-        washed = b.derivative("washout", y, self.T3, self.T4)
-        y = jnp.where(self.T3 == 0, b.state("washout"), washed)
+        y = _washed(b, y, self.T3, self.T4)
         y = b.lead_lag("lead2", b.lead_lag("lead1", y, self.T5, self.T6), self.T7, self.T8)
         y = clip(b.lead_lag("lead3", y, self.T9, self.T10), self.LSMIN, self.LSMAX)
         return {"stabiliser_voltage": y * _cut_off(abs(s.voltage) - self.v0, self.VCL, self.VCU)}
@@ -247,7 +255,7 @@ class STAB1(AbstractDiagram):
         return Start({})
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
-        y = b.derivative("washout", s.speed - 1, self.K_T * self.T, self.T)
-        y = b.lead_lag("lead1", y, self.T1_T3 * self.T3, self.T3)
-        y = b.lead_lag("lead2", y, self.T2_T4 * self.T4, self.T4)
+        y = self.K_T * (s.speed - 1 - b.lag("washout", s.speed - 1, self.T))
+        y = b.ratio_lead_lag("lead1", y, self.T1_T3, self.T3)
+        y = b.ratio_lead_lag("lead2", y, self.T2_T4, self.T4)
         return {"stabiliser_voltage": clip(y, -self.HLIM, self.HLIM)}

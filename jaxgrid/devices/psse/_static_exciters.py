@@ -30,7 +30,7 @@ class AbstractSimpleExciter(AbstractDiagram):
 
     def _regulated(self, b: Blocks, s: Signals) -> Scalar:
         error = self.v_ref - abs(s.voltage) + s.stabiliser_voltage
-        lead = b.lead_lag("lead", error, self.TA_TB * self.TB, self.TB)
+        lead = b.ratio_lead_lag("lead", error, self.TA_TB, self.TB)
         return b.lag("efd", self.K * lead, self.TE, ("EMIN", "EMAX"))
 
 
