@@ -13,6 +13,7 @@ from .._errors import check_positive, is_known, numpy_for
 from .._metrics import least
 from ..grid._synchronism import frequency_signals
 from ..grid._system import System
+from ._eigen import traced_eig
 from ._linear import linearise
 from ._mode_views import mode_figure, mode_table
 
@@ -97,16 +98,6 @@ class Modes(eqx.Module):
         return f"Modes({text})"
 
 
-@jax.jit
-def _traced_eig(matrix: Array) -> tuple[Array, Array, Array]:
-    """An eigenvalue's derivative is `w* dA v / (w* v)`. A defective one has none, and gets zero."""
-    fixed = jax.lax.stop_gradient(matrix)
-    values, left, right = jax.lax.linalg.eig(fixed)
-    overlap = jnp.sum(left.conj() * right, axis=0)
-    change = jnp.sum(left.conj() * ((matrix - fixed) @ right), axis=0)
-    return values + change * jnp.where(abs(overlap) > 1e-12, 1 / overlap, 0), left, right
-
-
 def modes(system: System) -> Modes:
     """Linearise at the steady state and find all modes, for up to 12,000 unknowns.
 
@@ -117,7 +108,7 @@ def modes(system: System) -> Modes:
     signals = (*frequency_signals(layout, "machine"), *frequency_signals(layout, "forming"))
     model = linearise(system, (), signals, with_frame=False)
     xp = numpy_for(model.A)
-    found: Any = scipy.linalg.eig(model.A, left=True) if xp is np else _traced_eig(model.A)
+    found: Any = scipy.linalg.eig(model.A, left=True) if xp is np else traced_eig(model.A)
     order = xp.lexsort((-found[0].imag, -found[0].real))
     eigenvalues, left, right = (x[..., order] + 0j for x in found)
 

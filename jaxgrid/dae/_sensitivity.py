@@ -4,9 +4,14 @@ The accepted steps are taken again with their times as recorded, so no derivativ
 the step control or a Newton iterate. Forward mode carries a tangent along. Reverse mode goes back
 through the run one stretch at a time: it solves the stretch again from its checkpoint, keeps the
 stage slopes, and sweeps them backwards. Linear systems are solved by refinement with kept factors.
+
+A mass of zero has a one-sided derivative. Where its unknown jumps, a small mass dM
+would delay the jump, and so give the differential unknowns a *kick*. That kick solves the linear
+system of a restart with the right-hand side -dM times the jump. Both sweeps take it as stage -1.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -75,7 +80,11 @@ def _factor(stage: Stage, k: Vector, _: Vector, change: Change) -> AbstractFacto
 
 def _first_stage(step: Step, wanted: Flag) -> Count:
     """Return the first stage that any member of a batch has to solve for."""
-    return jnp.where(eqxi.unvmap_any(step.restart & wanted), 0, 1)
+    return jnp.where(eqxi.unvmap_any(step.restart & wanted), -1, 1)
+
+
+def _kicked(step: Step) -> Mask:
+    return step.restart & step.free & (step.equations.mass != 0)
 
 
 class Replay(eqx.Module):
@@ -216,30 +225,33 @@ class Replay(eqx.Module):
             )
 
             def solve(i: Count, state: Any) -> Any:
-                d_K, factors, cache = state
-                needed = wanted & (step.restart | (i > 0))
+                d_K, d_y0, factors, cache = state
+                needed, kick, i = wanted & (step.restart | (i > 0)), i < 0, jnp.maximum(i, 0)
                 cache, stale = cache.prepare(step, i, needed)
                 stage, d_stage = eqx.filter_jvp(
-                    lambda s, K: s.stage(i, K), (step, taken.K), (d_step, d_K)
+                    lambda s, K: s.stage(i, K), (step, taken.K), (replace(d_step, y0=d_y0), d_K)
                 )
+                d_stage = jax.tree.map(lambda x: jnp.where(kick, 0, x), d_stage)
+                delay = jnp.where(kick, d_step.equations.mass * step.jump(taken.K), 0)
 
                 def residual(d_k: Vector) -> tuple[Vector, Vector, Regime]:
                     k, d_k = lax.optimization_barrier((taken.K[i], d_k))
                     out, d_out = eqx.filter_jvp(Stage.evaluate, (stage, k), (d_stage, d_k))
-                    return *d_out[:2], out[2]
+                    return d_out[0] + delay, d_out[1], out[2]
 
                 guess, factor = step.predict(i, d_K), Partial(_factor, stage, taken.K[i])
                 root, *kept = self._refine(residual, factor, guess, factors, cache, stale, needed)
-                d_K = d_K.at[i].set(jnp.where(needed, root.search.value, d_K[i]))
-                return d_K, *kept
+                d_K = d_K.at[i].set(jnp.where(needed & ~kick, root.search.value, d_K[i]))
+                d_y0 += jnp.where(needed & kick & _kicked(step), root.search.value, 0)
+                return d_K, d_y0, *kept
 
             d_K = jnp.zeros_like(taken.K).at[0].set(d_slope)
             first = _first_stage(step, wanted)
-            d_K, factors, cache = lax.fori_loop(
-                first, len(d_K), solve, (d_K, factors, carried.cache)
+            d_K, d_y0, factors, cache = lax.fori_loop(
+                first, len(d_K), solve, (d_K, d_step.y0, factors, carried.cache)
             )
             (_, _, curve), (d_y, d_slope, d_curve) = eqx.filter_jvp(
-                self._finish, (step, taken.K), (d_step, d_K)
+                self._finish, (step, taken.K), (replace(d_step, y0=d_y0), d_K)
             )
 
             def sample(j: Count, due: Flag, d_samples: Array) -> Array:
@@ -314,9 +326,11 @@ class Replay(eqx.Module):
         g_step, g_K = pull_finish((g.y0, g_slope, g_curve))
 
         def solve(back: Count, state: Any) -> Any:
-            multipliers, g_points, g_K, (factors, cache) = state
-            i = len(K) - 1 - back
+            multipliers, g_points, g_K, g_mass, (factors, cache) = state
+            kick, i = back == len(K), jnp.maximum(len(K) - 1 - back, 0)
             needed = wanted & (step.restart | (i > 0))
+            g_start = jnp.where(_kicked(step), g_step.y0 + g_points.sum(axis=0), 0)
+            g_k = jnp.where(kick, g_start, g_K[i])
             cache, stale = cache.prepare(step, i, needed)
             stage = step.stage(i, K)
 
@@ -326,10 +340,10 @@ class Replay(eqx.Module):
                 rhs = Partial(stage.equations.rhs_and_regime, stage.t)
                 _, pull, regime = jax.vjp(rhs, point, has_aux=True)
                 (pulled,) = pull(jnp.where(stage.free, x, 0))
-                return stage.mass() * x - stage.scale * pulled - g_K[i], pulled, regime
+                return stage.mass() * x - stage.scale * pulled - g_k, pulled, regime
 
             guess = jnp.where(
-                needed & ~stale, in_kernel(partial(factors.solve, transposed=True), g_K[i]), 0
+                needed & ~stale, in_kernel(partial(factors.solve, transposed=True), g_k), 0
             )
             factor = Partial(_factor, stage, K[i])
             root, factors, cache = self._refine(
@@ -339,20 +353,22 @@ class Replay(eqx.Module):
             # it out, the factors were exact and the last iterate but one serves.
             divisor = jnp.where(stage.scale == 0, 1, stage.scale)
             g_point = jnp.where(
-                i == 0, root.aux, (stage.mass() * root.search.value - g_K[i]) / divisor
+                i == 0, root.aux, (stage.mass() * root.search.value - g_k) / divisor
             )
-            g_point = jnp.where(needed, g_point, 0)
+            g_point = jnp.where(needed & ~kick, g_point, 0)
             (earlier,) = jax.vjp(lambda K: step.stage(i, K).base, K)[1](g_point)
             return (
-                multipliers.at[i].set(root.search.value),
-                g_points.at[i].set(g_point),
+                multipliers.at[i].add(jnp.where(kick, 0, root.search.value)),
+                g_points.at[i].add(g_point),
                 g_K + earlier,
+                g_mass - jnp.where(needed & kick, root.search.value * step.jump(K), 0),
                 (factors, cache),
             )
 
         count = len(K) - _first_stage(step, wanted)
-        state = (jnp.zeros_like(K), jnp.zeros_like(K), g_K, kept)
-        multipliers, g_points, g_K, kept = lax.fori_loop(0, count, solve, state)
+        state = (jnp.zeros_like(K), jnp.zeros_like(K), g_K, g_step.equations.mass, kept)
+        multipliers, g_points, g_K, g_mass, kept = lax.fori_loop(0, count, solve, state)
+        g_step = eqx.tree_at(lambda s: s.equations.mass, g_step, g_mass)
 
         def pull_stage(i: Count, k: Vector, multiplier: Vector, g_point: Vector) -> Step:
             def point_and_residual(step: Step) -> tuple[Vector, Vector]:

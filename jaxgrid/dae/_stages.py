@@ -43,7 +43,7 @@ class Cache(NamedTuple):
     @staticmethod
     def blank(step: Step) -> tuple[AbstractFactors, "Cache"]:
         """Return placeholders for the factors, and a cache that says they are out of date."""
-        stage = Stage(step.equations, step.t0, step.y0, step.y0, step.y0, step.free)
+        stage = Stage(step.equations, step.t0, step.y0, step.y0, step.y0, step.free, step.y0)
         shapes = jax.eval_shape(lambda: (stage.factor(step.y0), stage.evaluate(step.y0)[2]))
         factors, regime = jax.tree.map(jnp.zeros_like, shapes)
         kept = Kept(regime, jnp.ones(()), jnp.zeros((), int), jnp.zeros((), int))

@@ -102,12 +102,18 @@ class Step(eqx.Module):
         """Return the consistent state at `t0`."""
         return self.y0 + jnp.where(self._jumps(), K[0], 0)
 
+    def jump(self, K: Float[Array, "stages n"]) -> Vector:
+        """Return how far the algebraic unknowns have jumped at `t0`."""
+        return jnp.where(self._jumps() & self.equations.active(), K[0], 0)
+
     def stage(self, i: Count, K: Float[Array, "stages n"]) -> "Stage":
         """Return the equation of stage `i`, given the slopes before it."""
         tableau = self.tableau
         known = jnp.where(self._jumps(), K[0], 0) + self.h * self._combine(
             _table(self.tableau.lower)[i], K
         )
+        # What stage 0 finds on an algebraic row is a jump, which no change of its mass multiplies.
+        mass = jnp.where((i == 0) & (self.equations.mass == 0), 0, self.equations.mass)
         return Stage(
             self.equations,
             self.t0 + self.h * _table(self.tableau.nodes)[i],
@@ -115,6 +121,7 @@ class Step(eqx.Module):
             jnp.where(i == 0, 0, known),
             jnp.where(i == 0, (self.equations.mass == 0).astype(float), self.h * tableau.gamma),
             jnp.where(i == 0, self.equations.active(), self.free),
+            mass,
         )
 
     def predict(self, i: Count, K: Float[Array, "stages n"]) -> Vector:
@@ -159,9 +166,10 @@ class Stage(eqx.Module):
     base: Vector
     scale: Vector
     free: Mask
+    masses: Vector
 
     def mass(self) -> Vector:
-        return jnp.where(self.free, self.equations.mass, 1)
+        return jnp.where(self.free, self.masses, 1)
 
     def point(self, k: Vector) -> Vector:
         return self.origin + (self.base + self.scale * k)

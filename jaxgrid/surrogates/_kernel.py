@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ._rbf import distances
+from ._rbf import root
 
 _TERMS = 10
 
@@ -23,6 +23,28 @@ def matern(order: int) -> Float[np.ndarray, "3 terms"]:
     for row, n in zip(rows, (order, order - 1, order - 2), strict=True):
         row[-n - 1 :] = [math.comb(n + k, k) * math.perm(n, k) / 2**k for k in range(n + 1)]
     return rows / rows[0, -1]
+
+
+@jax.custom_jvp
+def _radial(polynomials: Float[Array, "3 terms"], square: Float[Array, " n"]) -> list[Array]:
+    """Return the three functions of `matern`, given $r^2$, in which they are smooth at zero."""
+    r = root(square)
+    return [jnp.polyval(row, r) * jnp.exp(-r) for row in polynomials]
+
+
+@_radial.defjvp
+def _radial_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+    """The derivative of each function in $r^2$ is minus half of the next."""
+    (polynomials, square), (d_polynomials, d_square) = primals, tangents
+    values, r = _radial(*primals), root(square)
+    last = jax.jvp(
+        lambda r: jnp.polyval(polynomials[2], r) * jnp.exp(-r), (r,), (jnp.ones_like(r),)
+    )
+    slopes = [-values[1] / 2, -values[2] / 2, last[1] / jnp.where(r > 0, 2 * r, jnp.inf)]
+    powers = jnp.vander(r, _TERMS) * jnp.exp(-r)[:, None]
+    return values, [
+        x * d_square + powers @ row for x, row in zip(slopes, d_polynomials, strict=True)
+    ]
 
 
 class Sites(NamedTuple):
@@ -67,8 +89,7 @@ class Kernel(eqx.Module):
         return scale * jnp.log1p(jnp.expm1(c) * inside) + rate * (u - inside), rate
 
     def _radial(self, x: Float[Array, " d"], centres: Float[Array, "n d"]) -> list[Array]:
-        r = distances(x, centres)
-        return [jnp.polyval(row, r) * jnp.exp(-r) for row in self.polynomials]
+        return _radial(self.polynomials, jnp.sum((x - centres) ** 2, axis=-1))
 
     def basis(self, u: Float[Array, " d"], sites: Sites) -> Float[Array, " runs*data"]:
         """Return the covariance of the value at `u` with each datum."""

@@ -1,0 +1,109 @@
+"""Each derivative rule of our own is right to second order, or raises. And one-sided slopes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxgrid as jg
+from jaxgrid import dae
+from jaxgrid.analysis._eigen import traced_eig
+from jaxgrid.identification._layers import MLP
+from jaxgrid.identification._rollout import rollout
+
+
+def assert_second_derivative(function, x, step, rtol=1e-5):
+    """Return the second derivative, which must be that of the values."""
+    found = jax.jit(jax.hessian(function))(x)
+    expected = (function(x + step) - 2 * function(x) + function(x - step)) / step**2
+    assert found == pytest.approx(float(expected), rel=rtol)
+    return found
+
+
+def test_the_power_flow_and_the_set_points():
+    system = jg.cases.kundur().build()
+
+    def voltage(p):
+        return jg.power_flow(system.set({"load_7_1.p": p})).magnitude[6]
+
+    def reference(p):
+        return system.set({"load_7_1.p": p}).get("gen_2_1.v_ref")["gen_2_1.v_ref"]
+
+    assert assert_second_derivative(voltage, 9.67, 3e-3) == pytest.approx(-0.005666, abs=5e-7)
+    assert_second_derivative(reference, 9.67, 3e-3, 1e-4)
+
+
+def test_a_mode(reference_dir):
+    folder = reference_dir / "psse" / "gencls_omib"
+    system = jg.read(folder / "case.raw", folder / "case.dyr").build()
+
+    def frequency(H):
+        return jg.modes(system.set({"gen_102_1.H": H})).frequency.max()
+
+    H = float(system.get("gen_102_1.H")["gen_102_1.H"])
+    assert assert_second_derivative(frequency, H, 1e-3) == pytest.approx(0.1597, abs=5e-5)
+
+
+def test_eigenvalues_to_third_order_and_at_a_defective_matrix():
+    a, b = np.random.default_rng(0).normal(size=(2, 5, 5))
+
+    def slope(x, matrix=a):
+        return jax.grad(lambda x: jnp.abs(traced_eig(matrix + x * b)[0]).sum())(x)
+
+    assert_second_derivative(slope, 0.0, 1e-4, 1e-4)
+    with pytest.raises(Exception, match="no second derivatives"):
+        jax.grad(slope)(0.0, np.diag([1.0, 1, 2, 3, 4]) + np.diag([1.0, 0, 0, 0], 1)).item()
+
+
+@pytest.mark.xdist_group("surrogates")
+@pytest.mark.parametrize("options", [{}, {"sensitivities": False}, {"method": "paper"}], ids=str)
+def test_a_surrogate_at_a_training_point(options):
+    ts = np.linspace(0, 2, 21)
+    study = jg.Study(lambda p: jg.Solution(ts, {"x": jnp.cos(p["w"] * ts)}), {"w": (1.0, 2.0)})
+    surrogate = jg.CTESN.fit(study, 12, key=jax.random.key(0), **options)
+    w = float(np.sort(surrogate.points["w"])[5])
+    for at in (w, w + 1e-13):
+        found = assert_second_derivative(lambda w: surrogate({"w": w})["x"][-1], at, 2e-3, 5e-3)
+        assert found == pytest.approx(-4 * np.cos(2 * w), rel=0.05)
+
+
+def test_the_training_rollout():
+    field = MLP([3, 4, 2], "tanh", key=jax.random.key(0), direct=True, last_scale=1.0)
+    inputs = jnp.ones((5, 1, 1))
+
+    def end(scale):
+        weights = jax.tree.map(lambda w: scale * w.astype(float), field)
+        return rollout(0.3, weights, scale * jnp.ones((2, 1)), inputs)[-1].sum()
+
+    assert_second_derivative(end, 1.1, 1e-4)
+
+
+@pytest.fixture(scope="module")
+def three_bus(root):
+    folder = root / "tests" / "data" / "made"
+    return jg.read(folder / "three_bus.raw", folder / "three_bus.dyr").build()
+
+
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+def test_a_run_refuses_second_derivatives(outer):
+    def end(rate):
+        problem = dae.DAE(f=lambda t, y, a, _: -a * y, mass=jnp.ones(1), args=rate)
+        return dae.integrate(problem, jnp.ones(1), jnp.arange(2.0))[0][-1, 0]
+
+    with pytest.raises(RuntimeError, match="first derivatives of a simulation only"):
+        jax.eval_shape(outer(jax.grad(end)), 1.0)
+
+
+def test_slopes_in_time_constants_of_zero(three_bus):
+    names = [f"gen_1_1.exciter.{name}" for name in ("TR", "TA", "TB")]
+
+    def nadir(values):
+        system = three_bus.set(dict(zip(names, values, strict=True)))
+        step = jg.Step("load_3_1.p", by=0.1, at=1.0)
+        options = {"outputs": "gen_*.speed", "rtol": 1e-10, "atol": 1e-10}
+        return jg.nadir(jg.simulate(system, np.arange(201) / 20, [step], **options))
+
+    for values in (np.array([0, 0.05, 0]), np.zeros(3)):
+        expected = [(nadir(values + step) - nadir(values)) / 1e-4 for step in 1e-4 * np.eye(3)]
+        np.testing.assert_allclose(jax.grad(nadir)(values), expected, rtol=0.005)
+    assert jax.grad(nadir)(np.array([0, 0.05, 0]))[0] == pytest.approx(0.00804, abs=1e-4)
