@@ -1,6 +1,7 @@
 """One training job: its data and their split, its start, its checkpoints and its result."""
 
 import hashlib
+import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from itertools import cycle, islice
@@ -17,6 +18,7 @@ from ._data import Channels, Records, Series, as_records
 from ._network import Architecture, Network
 from ._neural_ode import NeuralODE
 from ._recipe import PLENTY, Recipe, choose
+from ._stability import Trials, stable
 from ._subspace import reduce
 from ._training import State, Trainer, seed_losses
 
@@ -38,7 +40,7 @@ class Fit:
     ) -> None:
         found = as_records(records, "The record")
         self.channels = channels = Channels.of(found)
-        series = Series.of(found, channels)
+        self._series = series = Series.of(found, channels)
         recipe = choose(series, channels.dt, method, options)
         self._seeds, self._scouts = seeds, []
         if validation is not None:
@@ -111,6 +113,7 @@ class Fit:
                 saved = dict(arrays)
         trainer, networks = self._begin()
         start = trainer.start(networks)
+        self._untrained = start.best
         if saved is not None:
             start = restored(start._replace(losses=saved["losses"]), saved)
         yield start
@@ -124,7 +127,7 @@ class Fit:
         return seed_losses(state.losses, len(self._views), self.recipe.members)
 
     def models(self, state: State) -> list[NeuralODE]:
-        """Return the best model of each seed."""
+        """Return the best model of each seed, without the members that are unstable."""
         r, losses = self.recipe, self.losses(state)
         if not (r.linear or losses.argmin(axis=1).all()) or np.isinf(losses.min(axis=1)).any():
             raise FloatingPointError(
@@ -132,9 +135,28 @@ class Fit:
                 f"`learning_rate` from {r.learning_rate:g}, or `rate` from {r.rate:.3g}."
             )
 
-        def model(seed: int) -> NeuralODE:
+        trials = Trials.of(self._series, r.history, r._validation_horizon)
+
+        def members(networks: Network, seed: int) -> Network:
             first = seed * len(self._views)
-            networks = jax.tree.map(lambda w: w[first : first + r.members], state.best)
+            return jax.tree.map(lambda w: np.asarray(w)[first : first + r.members], networks)
+
+        def model(seed: int) -> NeuralODE:
+            networks = members(state.best, seed)
+            kept = stable(networks, trials)
+            if not kept.any():
+                linear = members(self._untrained, seed)
+                if r.linear and len(kept) > 1 and stable(linear, trials)[0]:
+                    networks, kept[0] = linear, True
+                    problem = "so the result is the linear model that they started from"
+                else:
+                    kept[:], problem = True, "so trust the model only near its data, and briefly"
+                warnings.warn(
+                    "Every trained network is unstable where the data rests, or runs away from "
+                    f"histories near the data, {problem}. Data with more varied inputs helps.",
+                    stacklevel=5,
+                )
+            networks = jax.device_put(jax.tree.map(lambda w: w[kept], networks))
             return NeuralODE(self.channels, networks, losses[seed])
 
         return [model(seed) for seed in range(len(losses))]

@@ -1,5 +1,6 @@
 """The identified model as users hold it: in physical units, and at any time."""
 
+import warnings
 from typing import Any
 
 import diffrax
@@ -15,6 +16,8 @@ from ._data import Channels
 from ._network import Network
 from ._predictor import AbstractPredictor
 from ._record import Record
+
+_DISAGREEMENT = 1.0  # Of an output's standard deviation in training, between the members.
 
 
 class NeuralODE(AbstractPredictor):
@@ -33,7 +36,21 @@ class NeuralODE(AbstractPredictor):
         return self._networks.architecture.history
 
     def _predict(self, history: Array, inputs: Array) -> Array:
-        return _at_samples(self._networks, history, inputs)
+        return self._mean(_at_samples(self._networks, history, inputs))
+
+    def _mean(self, each: Float[Array, "members time outputs"]) -> Float[Array, "time outputs"]:
+        """Return the members' mean, with a warning if they are known to disagree."""
+        if is_known(each):
+            with np.errstate(all="ignore"):
+                apart = np.asarray(each).std(axis=0)
+            for row, column in np.argwhere(~(apart <= _DISAGREEMENT))[:1]:
+                warnings.warn(
+                    f"From row {row} on, the model's members disagree on "
+                    f"{self.output_names[column]!r} by more than it varied in training, or have "
+                    "run away. The prediction is far from the data, and not to be trusted.",
+                    stacklevel=4,
+                )
+        return each.mean(axis=0)
 
     def predict_at(
         self,
@@ -70,7 +87,7 @@ class NeuralODE(AbstractPredictor):
                 diffrax.PIDController(rtol=rtol, atol=atol), jump_ts=switches
             )
         return self._channels.restore(
-            _at_times(self._networks, rows, u, times / dt, solver, controller)
+            self._mean(_at_times(self._networks, rows, u, times / dt, solver, controller))
         )
 
     def __repr__(self) -> str:
@@ -88,7 +105,7 @@ def _in_precision_of(x: Array, networks: Network) -> Network:
 
 @jax.jit
 def _at_samples(networks: Network, history: Array, inputs: Array) -> Array:
-    return jax.vmap(lambda net: net(history, inputs))(_in_precision_of(history, networks)).mean(0)
+    return jax.vmap(lambda net: net(history, inputs))(_in_precision_of(history, networks))
 
 
 @eqx.filter_jit
@@ -116,4 +133,4 @@ def _at_times(
         # A time that only rounding puts before a sample is still meant to be that sample's.
         return network.decode(solution.ys, input_at(ts + 1e-6))
 
-    return jax.vmap(member)(_in_precision_of(history, networks)).mean(0)
+    return jax.vmap(member)(_in_precision_of(history, networks))

@@ -15,6 +15,7 @@ from ._design import MOST_AT_ONCE, candidates, least_on_average, spread_out, whe
 from ._kriging import Factored
 from ._model import Model
 from ._rbf import CubicRBF
+from ._reproduction import checked
 from ._reservoir import Reservoir, drive
 from ._runner import Job, Runner
 from ._runs import Runs
@@ -34,6 +35,7 @@ from ._traces import Traces
 _MOST_WITH_SLOPES = 4000  # Values and slopes together.
 _FIRST_SHARE = 0.5  # Of the runs are placed before anything is known.
 _COMPRESSION = 0.1  # The share of the typical error that it may add.
+_MOST_LOST = 0.003  # The share of an output's spread over the runs that it may add in any case.
 _DRIVERS = 32
 _PATIENCE = 4
 _SO_FAR = "a surrogate of the finished runs"
@@ -69,7 +71,7 @@ def _as_published(
     data = np.hstack([mix, runs.events()[1]])
     interpolant = CubicRBF.through(unit_points(runs.points, runs.bounds), widths, data)
     residuals = interpolant.residuals()[:, : mix.shape[1]]
-    return _model(runs, "paper", readout, interpolant, residuals, traces, reservoir)
+    return checked(_model(runs, "paper", readout, interpolant, residuals, traces, reservoir), runs)
 
 
 def fit_study(
@@ -205,7 +207,9 @@ class _Fitted:
         shares = np.ones(errors.shape[1])
         if varies.any():
             shares = np.percentile(errors[varies] / usual[varies, None], 10, axis=0)
-        return _COMPRESSION * usual, np.clip(shares, 0.03, 1)
+        return np.minimum(_COMPRESSION * usual, _MOST_LOST * store.spread()), np.clip(
+            shares, 0.03, 1
+        )
 
     def model(self, readout: str, single: Factored | None, reservoir: Reservoir | None) -> Model:
         runs, factored = self._runs, self.factored
@@ -221,7 +225,8 @@ class _Fitted:
         reservoir = _read_out(
             runs, drive(np.linspace(0, 10, len(runs.grid)), drivers, key), readout
         )
-        return self.model(readout, self.factored.in_single_precision(self._columns), reservoir)
+        single = self.factored.in_single_precision(self._columns)
+        return checked(self.model(readout, single, reservoir), runs)
 
 
 def _read_out(runs: Runs, reservoir: Reservoir, readout: str) -> Reservoir:

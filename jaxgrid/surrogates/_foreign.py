@@ -55,5 +55,5 @@ def gather(
     grid = parted(ts)
     runs = Runs(bounds, template, grid, grid)
     for i in distinct(rows, bounds):
-        runs.add(rows[i], outcome(solutions[i], template.names))
+        runs.add(rows[i], outcome(solutions[i], template))
     return runs

@@ -8,7 +8,24 @@ from typing import Any
 import numpy as np
 
 from .._archive import opened, write
+from .._sweep._fingerprint import tracer_digest
 from ._runs import Run
+from ._times import Times
+
+# Of an output's swing: how far its nominal run may have moved after an upgrade of the solver.
+_AFTER_UPGRADE = 2e-3
+
+
+def _arrays(run: Run) -> dict[str, Any]:
+    return {name: x for name, x in run._asdict().items() if x is not None}
+
+
+def saved_grid(folder: str | os.PathLike[str], grid: Times) -> Times:
+    """Return the times of a folder's runs, since another release's solver takes other steps."""
+    for path in sorted(Path(folder).glob("[0-9a-f]" * 20 + ".npz"))[:1]:
+        with opened(path) as (_, arrays):
+            return arrays["ts"] if np.allclose(arrays["ts"][[0, -1]], grid[[0, -1]]) else grid
+    return grid
 
 
 class Kept:
@@ -22,10 +39,13 @@ class Kept:
         self._folder = Path(folder)
         self._folder.mkdir(parents=True, exist_ok=True)
         first, header = self._folder / "nominal.npz", {"kind": "run", **about}
+        tracer = tracer_digest().hex()
         if not first.exists():
-            write(first, header, nominal._asdict())
+            write(first, header | {"tracer": tracer}, _arrays(nominal))
         with opened(first) as (found, arrays):
             slack = 1e-7 * np.abs(nominal.series).max(axis=-1, keepdims=True)
+            if found.get("tracer") != tracer:
+                slack = 10 * slack + _AFTER_UPGRADE * np.ptp(nominal.series, axis=-1, keepdims=True)
             if not (
                 header.items() <= found.items()
                 and np.array_equal(arrays["ts"], nominal.ts)
@@ -44,7 +64,7 @@ class Kept:
 
     def __getitem__(self, point: np.ndarray) -> Run:
         with opened(self._path(point)) as (_, arrays):
-            return Run(*(arrays[name] for name in Run._fields))
+            return Run(*(arrays[name] for name in Run._fields if name in arrays))
 
     def __setitem__(self, point: np.ndarray, run: Run) -> None:
-        write(self._path(point), {"kind": "run"}, {"point": point, **run._asdict()})
+        write(self._path(point), {"kind": "run"}, {"point": point, **_arrays(run)})

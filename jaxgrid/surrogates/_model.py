@@ -103,4 +103,5 @@ def predict(
         event_times=model.event_times + shifts,
         machines=model.machines,
         online=model.online,
+        _predicted=True,
     )

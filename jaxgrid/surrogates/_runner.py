@@ -1,6 +1,7 @@
 """Running a study at training points: with slopes, compiled, or in plain Python."""
 
 import os
+import subprocess
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,17 +11,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from .._causes import REASONS
+from .._errors import StartError
 from .._interrupt import finished_work, uninterrupted
 from .._progress import progress
 from .._solution import Solution
 from .._study import Study, takes
 from .._sweep import SweepResult, sweep_quietly
-from ._kept import Kept
+from ._kept import Kept, saved_grid
 from ._runs import Run, Runs, outcome
 from ._sampling import Points
 from ._times import parted, refined, step_grid
 
 _CHUNK_BYTES = 2**28
+# What a solver or another program raises when one run fails. Anything else is a bug in the study.
+_FAILURES = (RuntimeError, StartError, FloatingPointError, np.linalg.LinAlgError)
+_FAILURES += (OSError, subprocess.SubprocessError)
 
 
 class Job(NamedTuple):
@@ -32,30 +38,32 @@ class Job(NamedTuple):
     folder: str | os.PathLike[str] | None
 
 
-def _values(study: Study, options: dict[str, Any], point: Array) -> tuple[Run, Array]:
+def _values(study: Study, options: dict[str, Any], point: Array) -> tuple[Run, Any]:
     solution = study(dict(zip(study.bounds, point, strict=True)), **options)
     run: Any = solution.ts, solution[solution.names][None], solution.event_times[None]
-    return Run(*run), solution.ok
+    return Run(*run), (solution._causes(), solution.online)
 
 
-def _with_slopes(study: Study, options: dict[str, Any], point: Array) -> tuple[Run, Array]:
+def _with_slopes(study: Study, options: dict[str, Any], point: Array) -> tuple[Run, Any]:
     def along(direction: Array) -> Any:
         return jax.jvp(lambda p: _values(study, options, p), (point,), (direction,), has_aux=True)
 
     widths: Any = np.diag([high - low for low, high in study.bounds.values()])
-    run, slopes, ok = jax.vmap(along, out_axes=(None, 0, None))(widths)
+    run, slopes, about = jax.vmap(along, out_axes=(None, 0, None))(widths)
     stacked: Any = (
-        jnp.concatenate([x, dx[:, 0]]) for x, dx in zip(run[1:], slopes[1:], strict=True)
+        jnp.concatenate([x, dx[:, 0]]) for x, dx in zip(run[1:3], slopes[1:3], strict=True)
     )
-    return Run(run.ts, *stacked), ok
+    return Run(run.ts, *stacked), about
 
 
 def _finished(points: Points, result: SweepResult) -> Iterator[tuple[np.ndarray, Run | str]]:
-    runs, ok = result.values
+    runs, (causes, online) = result.values
     for i in np.flatnonzero(result.status != "pending"):
-        run = Run(*(x[i] for x in runs))
-        if not ok[i]:
-            yield points[i], result.errors.get(int(i), "its solution is not ok").rstrip(".")
+        run = Run(*(x[i] for x in (*runs[:3], online)))
+        if int(i) in result.errors:
+            yield points[i], result.errors[int(i)].rstrip(".")
+        elif causes[i]:
+            yield points[i], f"its solution is not ok: {REASONS[causes[i]]}"
         elif not np.isfinite(run.series[0]).all():
             yield points[i], "it holds values that are not finite"
         else:
@@ -85,6 +93,7 @@ class Runner:
         if template.step_times is not None and takes(study, "ts"):
             grid = step_grid(template.step_times)
             grid = grid if published else refined(ts, grid)
+            grid = grid if folder is None else saved_grid(folder, grid)
             options["ts"] = jax.device_put(grid)
         if takes(study, "throw"):
             options["throw"] = False
@@ -136,9 +145,11 @@ class Runner:
             solution = self._study(
                 dict(zip(self._study.bounds, point, strict=True)), **self._options
             )
-        except Exception as error:
+        except _FAILURES as error:
+            if isinstance(error, NotImplementedError | RecursionError):
+                raise
             return f"it raised {error!r}"
-        return outcome(solution, self.runs.template.names)
+        return outcome(solution, self.runs.template)
 
     def add(self, points: Points) -> None:
         """Run the points that the folder lacks, and add all to `runs`."""

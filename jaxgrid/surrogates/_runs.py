@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from .._metrics import is_frequency
 from .._solution import Solution
 from ._sampling import Bounds, Points, check_spread
 from ._times import Times, parted, stencils
@@ -20,17 +21,19 @@ class Run(NamedTuple):
     ts: Times
     series: Float[np.ndarray, "data outputs times"]
     event_times: Float[np.ndarray, "data events"]
+    online: Bool[np.ndarray, " machines"] | None = None
 
 
-def outcome(solution: Any, names: tuple[str, ...] | None = None) -> Run | str:
-    """Return a solution as a run with these outputs, or why it failed."""
+def outcome(solution: Any, like: Solution | None = None) -> Run | str:
+    """Return a solution as a run with the outputs of another, or why it failed."""
     if not isinstance(solution, Solution):
         raise ValueError(
             f"A run is a {type(solution).__name__}. Make it a `jg.Solution(ts, {{name: values}})`."
         )
     if solution.ts.ndim != 1:
         raise ValueError("A run is a batch of solutions. Give one solution for each run.")
-    names = names or solution.names
+    like = solution if like is None else like
+    names = like.names
     for name in sorted(set(names) - set(solution.names))[:1]:
         return f"it lacks the output {name!r}"
     places = solution._table.directory.places
@@ -38,12 +41,30 @@ def outcome(solution: Any, names: tuple[str, ...] | None = None) -> Run | str:
     ts = np.asarray(solution.ts)
     values = np.array([blocks[places[name][0]][places[name][1]] for name in names])
     if not solution.ok:
-        return "its solution is not ok"
+        return f"its solution is not ok: {solution.reason}"
     if not (np.isfinite(values).all() and np.isfinite(ts).all()):
         return "it holds values that are not finite"
     if len(ts) < 2 or np.diff(ts).min() < 0 or ts[0] == ts[-1]:
         return "its times do not increase"
-    return Run(ts, values[None], np.asarray(solution.event_times)[None])
+    if solution.frequency != like.frequency or set(solution.machines) != set(like.machines):
+        raise ValueError(
+            "The runs differ in their `frequency` or `machines`, which a surrogate holds fixed. "
+            "Fit one surrogate for each kind of run."
+        )
+    online = np.asarray(solution.online)[[solution.machines.index(x) for x in like.machines]]
+    return Run(ts, values[None], np.asarray(solution.event_times)[None], online)
+
+
+def _held_fixed(run: Run, template: Solution) -> set[str]:
+    """Return, in words, those facts of a run that a surrogate does not interpolate."""
+    names, last = template.names, run.series[0, :, -1]
+    tripped = {x for x, y in zip(names, last, strict=True) if y == 0 and is_frequency(x)}
+    if run.online is not None:
+        tripped |= {
+            x for x, online in zip(template.machines, run.online, strict=True) if not online
+        }
+    never = np.flatnonzero(~np.isfinite(run.event_times[0]))
+    return {f"{x.partition('.')[0]} trips" for x in tripped} | {f"event {i} is off" for i in never}
 
 
 class Runs:
@@ -66,6 +87,7 @@ class Runs:
         self.bounds, self.template, self.ts, self.grid = bounds, template, ts, grid
         self.points: Points = np.zeros((0, len(bounds)))
         self.failed: list[tuple[np.ndarray, str]] = []
+        self._fixed = _held_fixed(outcome(template), template)  # pyright: ignore[reportArgumentType]
         self._known: list[np.ndarray] = []
         self._events: list[np.ndarray] = []
 
@@ -74,6 +96,12 @@ class Runs:
         if isinstance(run, str):
             self.failed.append((point, run))
             return
+        for fact in sorted(_held_fixed(run, self.template) ^ self._fixed)[:1]:
+            raise ValueError(
+                f"In some runs {fact}, and in others not, such as that at "
+                f"{dict(zip(self.bounds, point.tolist(), strict=True))}. A surrogate holds fixed "
+                "which units trip and which events happen, so fit one for each choice."
+            )
         if not len(self.points):
             self.store = Store(run.series[0].copy())
         known: Any = np.isfinite(run.series).all(axis=(1, 2))
@@ -95,7 +123,7 @@ class Runs:
         series = np.full((*run.series.shape[:2], len(self.grid)), np.nan)
         ts = parted(run.ts)
         series[0] = stencils(ts, np.clip(self.grid, ts[0], ts[-1]), np)["cubic"](run.series[0])
-        return Run(self.grid, series, run.event_times)
+        return run._replace(ts=self.grid, series=series)
 
     def default_places(self) -> Int[np.ndarray, " times"]:
         """Return where on the grid the default times are, or the next ones after them."""

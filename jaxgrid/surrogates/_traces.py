@@ -96,10 +96,13 @@ class Store:
         self._lost += len(self.mix) * (origin - self.origin) ** 2
         self._blocks, self.origin = [modes], origin
 
+    def spread(self) -> Float[np.ndarray, " outputs"]:
+        """Return the root mean square of each output's data."""
+        return np.sqrt(np.einsum("mok,mok->o", self.modes, self.modes) / self._count())
+
     def rounding(self) -> Float[np.ndarray, " outputs"]:
         """Return for each output a positive size, below which its detail is not worth keeping."""
-        spread = np.sqrt(np.einsum("mok,mok->o", self.modes, self.modes) / self._count())
-        size = 1e-7 * spread + 1e-14 * np.abs(self.origin).max(axis=1)
+        size = 1e-7 * self.spread() + 1e-14 * np.abs(self.origin).max(axis=1)
         return np.where(size > 0, size, 1.0)
 
     def _count(self) -> int:

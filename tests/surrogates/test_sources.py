@@ -1,6 +1,7 @@
 """Surrogates of a system, of an ODE, of plain Python, and of another simulator's runs."""
 
 import math
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -86,6 +87,43 @@ def test_plain_python_with_runs_that_raise():
     np.testing.assert_allclose(surrogate(POINT)["x"], ringing(POINT)["x"], atol=1e-3)
     with pytest.raises(ValueError, match="forward derivatives"):
         jg.CTESN.fit(jg.Study(ringing, BOUNDS), key=KEY, sensitivities=True)
+
+
+def test_a_bug_in_the_study_reaches_the_user():
+    def buggy(p):
+        return ringing(p if p["decay"] < 0.9 else {})
+
+    with pytest.raises(KeyError, match="decay"):
+        jg.CTESN.fit(jg.Study(buggy, BOUNDS), 20, key=KEY)
+
+
+@pytest.mark.parametrize("fact", ["gen_1_1 trips", "event 0 is off"])
+def test_runs_that_differ_in_what_is_held_fixed_are_refused(fact):
+    def run(p):
+        other = p["decay"] > 0.9
+        changes = {"online": jnp.array([~other])}
+        if fact != "gen_1_1 trips":
+            changes = {"event_times": jnp.array([jnp.where(other, jnp.inf, 1.0)])}
+        speed = {"gen_1_1.speed": 1 - 0.001 * p["decay"] * TS}
+        return jg.Solution(TS, speed, machines=list(speed), **changes)
+
+    with pytest.raises(ValueError, match=f"In some runs {fact}, and in others not"):
+        jg.CTESN.fit(jg.Study(run, BOUNDS), 20, key=KEY)
+    decays = jnp.linspace(0.5, 1, 6)
+    with pytest.raises(ValueError, match=f"In some runs {fact}"):
+        jg.CTESN.from_runs({"decay": decays}, [run({"decay": x}) for x in decays])
+
+
+def test_a_fit_gives_back_its_runs_or_warns():
+    """A jump makes the error between runs large, which is no reason to lose the runs themselves."""
+    decays = np.linspace(0.5, 1, 12)
+    runs = [ringing({"decay": x, "speed": 1 + 3 * (x > 0.7) + 2 * (x > 0.9)}) for x in decays]
+    with warnings.catch_warnings(action="error"):
+        surrogate = jg.CTESN.from_runs({"decay": decays}, runs)
+    for decay, run in zip(decays, runs, strict=True):
+        np.testing.assert_allclose(surrogate({"decay": decay})["x"], run["x"], atol=0.05)
+    with pytest.warns(UserWarning, match="misses its own run at .* in 'x'"):
+        jg.CTESN.from_runs({"decay": [*decays, 0.5 + 2e-6]}, [*runs, runs[-1]])
 
 
 def test_a_study_that_fails_everywhere():
