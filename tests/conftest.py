@@ -25,6 +25,7 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).parents[1]
 OPTIMISED = {"14 buses", "activsg2000", "learned plant", "playback"}
+OPTIMISED |= {"every parameter", "test_stability"}
 # These start first, so that the workers finish together.
 LONG = OPTIMISED | {"droop grids", "surrogates", "test_calibrate", "test_kundur", "test_clearing"}
 
@@ -66,6 +67,18 @@ def reference_dir():
         reason = f"No reference data at {folder}. Set JAXGRID_REFERENCE_DATA to its folder."
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     return folder
+
+
+@pytest.fixture(scope="session")
+def documented():
+    """Return the most that an error may be: that in a row of docs/validation.md, and a tenth."""
+    rows = (ROOT / "docs" / "validation.md").read_text().splitlines()
+
+    def most(*first, column=-1):
+        (row,) = [row for row in rows if row.startswith(f"| {' | '.join(map(str, first))} |")]
+        return 1.1 * float(re.search(r"[\d.]+(e-\d+)?", row.strip("| ").split("|")[column])[0])
+
+    return most
 
 
 @pytest.fixture(scope="session")

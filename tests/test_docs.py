@@ -43,7 +43,7 @@ def with_its_programs(page):
     "page", [with_its_programs(p) for p in PAGES if CODE.search(p.read_text())]
 )
 def test_page_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, capsys):
-    """A comment after a `print` starts with what it prints."""
+    """A comment after a `print` is what it prints, and then perhaps a remark after " -- "."""
     monkeypatch.chdir(tmp_path)
     code = "\n".join(CODE.findall(page.read_text()))
     script = tmp_path / "page.py"
@@ -53,7 +53,7 @@ def test_page_runs_and_prints_what_it_says(page, tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out.splitlines()
     assert promised and len(printed) == len(promised)
     for line, comment in zip(printed, promised, strict=True):
-        assert comment.startswith(line)
+        assert comment.partition(" -- ")[0] == line
 
 
 def test_links_lead_somewhere():

@@ -24,9 +24,9 @@ def study():
         (0.8, 0.15, (59.39211, -0.49963, 23.3)),
     ],
 )
-def test_traces_and_metrics(study, reference_error, cig, gfm, metrics):
+def test_traces_and_metrics(study, check_trace, cig, gfm, metrics):
     sol = study({"cig": cig, "gfm": gfm})
-    assert reference_error(sol, 14, cig, gfm) < 0.2e-3
+    check_trace(sol, 14, cig, gfm)
     np.testing.assert_allclose(
         [jg.nadir(sol), jg.rocof(sol), jg.settling_time(sol)], metrics, atol=2e-4
     )
@@ -102,7 +102,7 @@ def test_nothing_moves_without_an_event(study, changes):
     assert jg.nadir(sol) == pytest.approx(60, abs=1e-9)
 
 
-def test_nadir_gradient_matches_central_differences(study):
+def test_nadir_gradient_matches_central_differences(study, documented):
     paths = ("gen_3_1.H", "gen_6_1.governor.R", "gen_2_gfm.outer.Rp", "branch_2_4_1.x")
     values = POINT | study.system(POINT).get(*paths)
 
@@ -114,10 +114,12 @@ def test_nadir_gradient_matches_central_differences(study):
     x, tight = np.array(list(values.values())), {"rtol": 1e-10, "atol": 1e-10}
     expected = np.array([nadir(x + d, **tight) - nadir(x - d, **tight) for d in np.diag(2e-3 * x)])
     expected /= 4e-3 * x
+    droops = ["A governor's droop, and an inverter's"] * 2
+    rows = ["`cig`", "`gfm`", "An inertia", *droops, "A line's reactance"]
     for mode in (jax.grad, jax.jacfwd):
         found = jax.jit(mode(nadir))(x)
         print(dict(zip(values, np.abs(found / expected - 1).tolist(), strict=True)))
-        np.testing.assert_allclose(found, expected, rtol=5e-3)
+        assert np.all(100 * np.abs(found / expected - 1) < [documented(row) for row in rows])
 
 
 def test_surrogate_of_the_study(study):

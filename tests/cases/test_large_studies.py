@@ -25,10 +25,11 @@ def test_sizes_and_dispatch(buses, sizes, slack):
 
 
 @pytest.mark.parametrize("buses", [18, 144])
-def test_traces(reference_error, buses):
-    assert reference_error(jg.cases.frequency_study(buses)(POINT), buses, **POINT) < 0.2e-3
+def test_traces(check_trace, buses):
+    check_trace(jg.cases.frequency_study(buses)(POINT), buses, **POINT)
 
 
-def test_each_block_of_a_multiple_repeats_the_144_bus_trace(reference_error):
+def test_each_block_of_a_multiple_repeats_the_144_bus_trace(check_trace):
     sol = jg.cases.frequency_study(288)(POINT)
-    assert max(reference_error(sol, 144, **POINT, offset=o) for o in (0, 1000)) < 0.2e-3
+    for offset in (0, 1000):
+        check_trace(sol, 144, **POINT, offset=offset)

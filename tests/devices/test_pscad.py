@@ -100,7 +100,7 @@ def two_machines():
         ("Test25", "v102", "bus_102.voltage_magnitude", 0.1),
     ],
 )
-def test_traces_match_pscad(reference_dir, name, file, output, limit):
+def test_traces_match_pscad(reference_dir, documented, name, file, output, limit):
     path = reference_dir / "pscad" / name / f"{name}_{file}.csv"
     ts, expected = np.loadtxt(path, delimiter=",").T
     system, p_ref = (two_machines(), 0.9) if name == "Test25" else (on_infinite_bus(name), 0.7)
@@ -110,6 +110,7 @@ def test_traces_match_pscad(reference_dir, name, file, output, limit):
 
     print(f"{name}: {np.linalg.norm(found - expected):.4g}")
     assert np.linalg.norm(found - expected) < limit < np.linalg.norm(expected - expected[0])
+    assert np.linalg.norm(found - expected) < documented(name, column=-2)
 
 
 @pytest.mark.parametrize("name", INVERTERS)

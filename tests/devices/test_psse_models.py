@@ -179,6 +179,7 @@ STABILISERS = [
     (f"ST2CUT 1 0 3 0 {ST2.format(5)}", "w", 15 * lag(0.03) * 5 * S * SHAPE),
     (f"ST2CUT 1 0 3 0 {ST2.format(5)}", "P", -0.3 * lag(0.1) * 5 * S * SHAPE),
     (f"ST2CUT 1 0 0 0 {ST2.format(0)}", "w", 15 * lag(0.03) * SHAPE),
+    ("IEEEST 1 0 0 0 0 0 0 0 0 0 0 0 0 4 7 0.1 -0.1 0 0", "w", 7 * lag(4)),
     ieeest(2, "angle", S * lag(0.04) / (120 * np.pi)),
     ieeest(3, "P", 1, (0, 0, 0.05, 0.001, 0.03, 0.004)),
     ieeest(4, "P", -1, (0.1, 0, 0.05, 0, 0.03, 0.004)),
@@ -280,6 +281,6 @@ def test_in_a_dip_the_current_limit_holds_and_the_states_freeze(moved, priority,
 )
 def test_a_converter_at_low_and_high_voltage(moved, v, ip, iq):
     record = "REGCA1 1 0.02 10 0.9 0.4 1.2 1.2 0.9 0.4 -1.3 0.02 0.7 99 -99 0.7"
-    current = moved(record, {"measured": v}, voltage=d.Phasor(v, 0.0))["injection"]
+    current = moved(record, {"measured": v, "theta": 0.0}, voltage=d.Phasor(v, 0.0))["injection"]
     assert current.real == pytest.approx(POWER.real / 1.02 if ip is None else ip)
     assert -current.imag == pytest.approx(-1.3 if iq is None else POWER.imag / 1.02 + iq)

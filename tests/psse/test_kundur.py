@@ -80,9 +80,9 @@ def test_gradients_through_a_fault_with_limits_reached(system, T):
             swing(params | {path: params[path] + d}, rtol=1e-9, atol=1e-9) for d in (step, -step)
         )
         expected = (up - down) / (2 * step)
-        np.testing.assert_allclose(fine[path], expected, 0.01, err_msg=path)
+        np.testing.assert_allclose(fine[path], expected, 0.005, err_msg=path)
         # A step places a limiter's corner only roughly, which the slope in that limit feels.
-        allowed = 0.03 if path.endswith(("EMAX", "HLIM")) else 0.01
+        allowed = 0.025 if path.endswith(("EMAX", "HLIM")) else 0.01
         np.testing.assert_allclose(gradient[path], expected, allowed, err_msg=path)
 
 

@@ -27,7 +27,7 @@ def rest_and_trip(case, system, **options):
 def test_wecc_240(reference_dir):
     case = read(reference_dir, "wecc240")
     drift, sol = rest_and_trip(case, case.build())
-    assert drift < 1e-9 and 59.3 < jg.nadir(sol) < 59.5
+    assert drift < 1e-12 and jg.nadir(sol) == pytest.approx(59.37, abs=0.005)
 
 
 @pytest.mark.xdist_group("activsg2000")
@@ -36,4 +36,4 @@ def test_2000_buses(reference_dir):
     with pytest.warns(UserWarning, match=r"(?s)32 units.*above gen_2057_1.governor.PMAX.*widened"):
         system = case.build(unmodelled="load", limits="widen", reactive_limits=True)
     drift, sol = rest_and_trip(case, system, rtol=1e-4, atol=1e-4)
-    assert drift < 1e-9 and 59.75 < jg.nadir(sol) < 59.9
+    assert drift < 1e-12 and jg.nadir(sol) == pytest.approx(59.82, abs=0.005)

@@ -18,14 +18,15 @@ fault_kundur"""
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES.split()]
 )
-def test_every_channel_is_within_three_times_the_error_of_the_specification(
-    root, reference_dir, name
-):
+def test_every_channel_is_as_close_as_the_manual_says(root, reference_dir, documented, name):
     errors = runpy.run_path(str(root / "benchmarks" / "psse_cases.py"))["errors"]
     rows = errors(reference_dir / "psse" / name)
     assert rows
     for row in rows:
-        assert row["error"] <= 3 * row["spec_error"] < row["swing"], row["channel"]
+        assert 3 * row["spec_error"] < row["swing"], row["channel"]
+        ratio = row["error"] / row["spec_error"]
+        assert ratio <= documented(name, row["channel"], column=-2), row["channel"]
+        assert ratio <= 1.4 or name == "fault_kundur"  # That trace is not PSS/E's.
 
 
 def test_controls_at_their_limits_match_andes(root):
@@ -46,7 +47,8 @@ def test_controls_at_their_limits_match_andes(root):
         return (sol.to_dataframe() - traces).abs().max() / (traces.max() - traces.min())
 
     held = errors(system)
-    assert held.max() < 0.01
+    of_esdc2a = held.index.str.startswith("gen_5_1.")
+    assert held[~of_esdc2a].max() < 0.0015 and held[of_esdc2a].max() < 0.0075
     limits = [p for p in system.get("gen_*") if p.endswith(("MAX", "MIN", "Uo", "Uc", "VLR"))]
     free = errors(system.set({p: 99 if not p.endswith(("MIN", "Uc")) else -99 for p in limits}))
     # Without its limits each unit is far off, so the trace does test them.
