@@ -20,6 +20,11 @@ def assert_second_derivative(function, x, step, rtol=1e-5):
     return found
 
 
+def in_a_loop(function):
+    """JAX drops a custom rule from a loop that it differentiates in reverse."""
+    return lambda x: jax.lax.map(lambda one: function(one * x), jnp.ones(1))[0]
+
+
 def test_the_power_flow_and_the_set_points():
     system = jg.cases.kundur().build()
 
@@ -30,7 +35,20 @@ def test_the_power_flow_and_the_set_points():
         return system.set({"load_7_1.p": p}).get("gen_2_1.v_ref")["gen_2_1.v_ref"]
 
     assert assert_second_derivative(voltage, 9.67, 3e-3) == pytest.approx(-0.005666, abs=5e-7)
-    assert_second_derivative(reference, 9.67, 3e-3, 1e-4)
+    assert_second_derivative(in_a_loop(reference), 9.67, 3e-3, 1e-4)
+
+
+def test_a_mixed_derivative_whose_first_part_leaves_the_power_flow_alone():
+    system = jg.cases.kundur().build()
+
+    def voltage(p):
+        return jg.power_flow(system.set({"load_7_1.p": p})).magnitude[6]
+
+    def slope(p):
+        return jax.grad(lambda a: jax.lax.map(lambda x: a * voltage(x), p[None])[0])(1.0)
+
+    expected = (voltage(9.671) - voltage(9.669)) / 2e-3
+    assert jax.grad(slope)(jnp.array(9.67)) == pytest.approx(float(expected), rel=1e-6)
 
 
 def test_a_mode(reference_dir):
@@ -41,7 +59,9 @@ def test_a_mode(reference_dir):
         return jg.modes(system.set({"gen_102_1.H": H})).frequency.max()
 
     H = float(system.get("gen_102_1.H")["gen_102_1.H"])
-    assert assert_second_derivative(frequency, H, 1e-3) == pytest.approx(0.1597, abs=5e-5)
+    assert assert_second_derivative(in_a_loop(frequency), H, 1e-3) == pytest.approx(
+        0.1597, abs=5e-5
+    )
 
 
 def test_eigenvalues_to_third_order_and_at_a_defective_matrix():
@@ -50,7 +70,7 @@ def test_eigenvalues_to_third_order_and_at_a_defective_matrix():
     def slope(x, matrix=a):
         return jax.grad(lambda x: jnp.abs(traced_eig(matrix + x * b)[0]).sum())(x)
 
-    assert_second_derivative(slope, 0.0, 1e-4, 1e-4)
+    assert_second_derivative(in_a_loop(slope), 0.0, 1e-4, 1e-4)
     with pytest.raises(Exception, match="no second derivatives"):
         jax.grad(slope)(0.0, np.diag([1.0, 1, 2, 3, 4]) + np.diag([1.0, 0, 0, 0], 1)).item()
 
@@ -63,7 +83,8 @@ def test_a_surrogate_at_a_training_point(options):
     surrogate = jg.CTESN.fit(study, 12, key=jax.random.key(0), **options)
     w = float(np.sort(surrogate.points["w"])[5])
     for at in (w, w + 1e-13):
-        found = assert_second_derivative(lambda w: surrogate({"w": w})["x"][-1], at, 2e-3, 5e-3)
+        end = in_a_loop(lambda w: surrogate({"w": w})["x"][-1])
+        found = assert_second_derivative(end, at, 2e-3, 5e-3)
         assert found == pytest.approx(-4 * np.cos(2 * w), rel=0.05)
 
 
@@ -84,14 +105,14 @@ def three_bus(root):
     return jg.read(folder / "three_bus.raw", folder / "three_bus.dyr").build()
 
 
-@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
-def test_a_run_refuses_second_derivatives(outer):
+@pytest.mark.parametrize(("outer", "loop"), [(jax.jacfwd, in_a_loop), (jax.jacrev, jax.jit)])
+def test_a_run_refuses_second_derivatives(outer, loop):
     def end(rate):
         problem = dae.DAE(f=lambda t, y, a, _: -a * y, mass=jnp.ones(1), args=rate)
         return dae.integrate(problem, jnp.ones(1), jnp.arange(2.0))[0][-1, 0]
 
     with pytest.raises(RuntimeError, match="first derivatives of a simulation only"):
-        jax.eval_shape(outer(jax.grad(end)), 1.0)
+        jax.eval_shape(outer(jax.grad(loop(end))), 1.0)
 
 
 def test_slopes_in_time_constants_of_zero(three_bus):

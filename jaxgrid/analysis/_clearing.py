@@ -28,9 +28,9 @@ from .._errors import (
 )
 from .._interrupt import converting
 from .._names import Patterns, is_pattern, select
+from .._rules import first_order_only, zero_tangent
 from .._solution import Solution
 from .._sweep import sweep_quietly
-from ..dae._integrate import first_order_only, zero_tangent
 from ..grid._changes import resolve
 from ..grid._events import AbstractEvent, BusFault, TripBranch
 from ..grid._islands import islands_of

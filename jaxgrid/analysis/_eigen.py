@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
 from .._errors import raise_unless
+from .._rules import keeping_its_rule
 
 _DEFECTIVE = 1e-12  # The overlap of an eigenvalue's two vectors, below which it has no derivative.
 _REPEATED = 1e-11  # Eigenvalues that differ by less than this share are one.
@@ -27,16 +28,19 @@ class _Found(NamedTuple):
 
 
 @jax.custom_jvp
-def _values(matrix: Array, found: _Found) -> Array:
+def _eigenvalues(matrix: Array, found: _Found) -> Array:
     return found.values
 
 
 @jax.custom_jvp
-def _vectors(matrix: Array, found: _Found) -> tuple[Array, Array]:
+def _eigenvectors(matrix: Array, found: _Found) -> tuple[Array, Array]:
     return found.inverse, found.right
 
 
-@_values.defjvp
+_values, _vectors = keeping_its_rule(_eigenvalues), keeping_its_rule(_eigenvectors)
+
+
+@_eigenvalues.defjvp
 def _values_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     inverse, right = _vectors(*primals)
     return _values(*primals), jnp.sum(inverse.T * (tangents[0] @ right), axis=0)
@@ -49,7 +53,7 @@ def _no_basis(_: Any) -> ValueError:
     )
 
 
-@_vectors.defjvp
+@_eigenvectors.defjvp
 def _vectors_jvp(primals: Any, tangents: Any) -> Any:
     values, (inverse, right) = _values(*primals), _vectors(*primals)
     gaps = values - values[:, None]

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from ._indexing import sum_by, take
 from ._inverse import invert
 from ._problem import Matrix, Vector
-from ._structure import Block, BlockStructure, Indices, local_diagonal, matrix_entries
+from ._structure import Block, BlockStructure, Indices, matrix_entries
 
 _UNROLLED = 48  # Columns of a product that are written out, which lets it fuse.
 
@@ -81,6 +81,7 @@ class DenseBlocks:
 
     def __init__(self, structure: BlockStructure) -> None:
         self._n_local = n_local = structure.n_local
+        self._diagonal = structure.active.local_diagonal
         # Single precision halves the bytes that a solve reads, and the iteration makes up for it.
         self._stored = float if structure.singular else jnp.float32
         by_size: dict[int, list[Block]] = {}
@@ -103,7 +104,7 @@ class DenseBlocks:
 
     def factor(self, derivatives: Array, matrix: Matrix, old: Any, stale: Any) -> tuple[Any, Array]:
         """Return the factors of all blocks, stale or not, and the entries of their complement."""
-        inverted, complements, diagonal = [], [], local_diagonal(matrix)
+        inverted, complements, diagonal = [], [], self._diagonal(derivatives, matrix)
         for k, unknowns, sources in self._buckets:
             known = np.maximum(unknowns, 0)
             block = matrix_entries(derivatives, matrix, sources, known[:, :, None], known[:, None])

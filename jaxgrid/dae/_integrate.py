@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import diffrax
 import equinox as eqx
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from .._rules import first_order_only, zero_tangent
 from ._clock import Time
 from ._control import StepControl
 from ._indexing import take
@@ -133,18 +133,6 @@ def _solve(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Any, 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _integrate(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Any, ...]:
     return in_turn(partial(_solve, plan), inputs, settings)[:3]
-
-
-def zero_tangent(x: Array) -> Any:
-    """Return the tangent of a value that does not vary."""
-    return jnp.zeros_like(x) if eqx.is_inexact_array(x) else np.zeros(x.shape, jax.dtypes.float0)
-
-
-def first_order_only(primals: Any) -> Any:
-    """Return the primals of a derivative rule, so that a derivative of that rule raises."""
-    return eqxi.nondifferentiable(
-        primals, msg="jaxgrid gives first derivatives of a simulation only."
-    )
 
 
 @_integrate.defjvp

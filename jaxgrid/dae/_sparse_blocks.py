@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float
 from ._indexing import add_at, take
 from ._kernel import in_kernel
 from ._problem import Matrix, Vector
-from ._structure import Block, BlockStructure, Indices, local_diagonal, matrix_entries
+from ._structure import Block, BlockStructure, Indices, matrix_entries
 
 _CHUNK = 16  # Entries that are filled at once.
 _TERMS = 4  # Products that one operation of a substitution sums.
@@ -106,7 +106,7 @@ class SparseBlocks:
 
     def __init__(self, structure: BlockStructure) -> None:
         blocks, n_local = structure.active.blocks, structure.n_local
-        n = n_local + structure.n_shared
+        n, self._diagonal = n_local + structure.n_shared, structure.active.local_diagonal
         kinds: dict[tuple[int, int, bytes], list[int]] = {}
         for e, (k, unknowns, sources) in enumerate(blocks):
             kinds.setdefault((k, len(unknowns), (sources > 0).tobytes()), []).append(e)
@@ -165,7 +165,7 @@ class SparseBlocks:
         self, derivatives: Array, matrix: Matrix, old: Any, stale: Bool[Array, " elements"] | None
     ) -> tuple[Any, Array]:
         """Return the factors and the entries of their complement. Only stale groups are renewed."""
-        diagonal, lanes = local_diagonal(matrix), self._members.shape[1]
+        diagonal, lanes = self._diagonal(derivatives, matrix), self._members.shape[1]
         fills, updates = jnp.asarray(self._fills), jnp.asarray(self._updates)
 
         def fill(chunk: Array, a: Array) -> Array:

@@ -26,9 +26,10 @@ Pattern: TypeAlias = Bool[np.ndarray, "k+p k+p"]
 ElementFunction: TypeAlias = Callable[[Float[Array, " entries"]], Float[Array, " entries"]]
 
 _SPARSE_FROM = 60  # pairs
-# An element that imposes a shared unknown (an ideal voltage source) has a singular block. This
-# much is added to the diagonal of algebraic local rows; the iteration removes its effect.
-_REGULARISATION = 1e-9, 1e-5  # by precision
+# An element that imposes a shared unknown, as a voltage source with no impedance does, has a
+# singular block. So algebraic local rows get a diagonal term, whose effect the iteration removes.
+# Rounding errors grow as the inverse cube of a term that is all of its row's diagonal.
+_ADDED_PIVOT, _ONLY_PIVOT = (1e-9, 1e-5), (1e-5, 1e-3)  # by precision
 
 
 class Element(NamedTuple):
@@ -99,6 +100,16 @@ class Elements:
             found.append(np.array([sources[i, j], unknowns[i], unknowns[j]]))
         return np.hstack(found)
 
+    def local_diagonal(self, derivatives: Array, matrix: Matrix) -> Vector:
+        """Return the diagonal term of `matrix` as a block takes it, and then 0 and 1."""
+        sources, rows, columns = self.entries()
+        own, chosen = np.zeros(len(matrix.diagonal), int), (rows == columns) & (rows < self.n_local)
+        own[rows[chosen]] = sources[chosen]
+        alone = take(derivatives, own) == 0
+        least = jnp.where(alone, by_precision(*_ONLY_PIVOT), by_precision(*_ADDED_PIVOT))
+        diagonal = jnp.where(matrix.diagonal == 0, least * matrix.columns, matrix.diagonal)
+        return jnp.append(diagonal, jnp.arange(2.0))
+
     def derivatives(self, function: ElementFunction, y: Vector) -> Float[Array, " derivatives"]:
         """Return a zero, and then the derivative of their function along each colour."""
         seeds = jnp.arange(self._colours.max(initial=0) + 1)[:, None] == self._colours
@@ -113,12 +124,6 @@ def matrix_entries(
     """Return some entries of `matrix`, without its diagonal term."""
     scaled = -take(derivatives, sources) * take(matrix.columns, columns)
     return jnp.where(take(matrix.rows, rows), scaled, 0)
-
-
-def local_diagonal(matrix: Matrix) -> Vector:
-    """Return the diagonal term of `matrix` as an element's block takes it, and then 0 and 1."""
-    least = by_precision(*_REGULARISATION) * matrix.columns
-    return jnp.append(jnp.where(matrix.diagonal == 0, least, matrix.diagonal), jnp.arange(2.0))
 
 
 class BlockStructure:

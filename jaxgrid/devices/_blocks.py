@@ -125,8 +125,12 @@ class Blocks:
         """$K s / (1 + sT)$."""
         # With neither, it is sK / (1 + sK), which is zero too and has the right derivative in K.
         neither, span = (K == 0) & (T == 0), T + INSTANT * (T == 0)
-        gain = jnp.where(neither, 1, K / span)
-        return gain * (u - self.lag(name, u, jnp.where(neither, K, span)))
+        self._settle(name, u)
+        ahead, time = u - self.state(name), jnp.where(neither, K, span)
+        # Divided by a tiny time, the equation keeps the solver's error out of the slope in `T`.
+        scale = jnp.where(neither | (T != 0), 1, INSTANT / span)
+        self.drive(name, scale * ahead, scale * time)
+        return jnp.where(neither, 1, K / span) * ahead
 
     def washout(self, name: str, u: Scalar, T: Scalar) -> Scalar:
         """$sT / (1 + sT)$. With $T = 0$ it passes `u`."""

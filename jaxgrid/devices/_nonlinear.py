@@ -6,10 +6,12 @@ Each has a finite derivative everywhere, and on a corner that of the side which 
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from ._phasor import Scalar
 
+_RESTING = 1e-10  # pu
 _EDGE = 1e-3  # pu over which a switch goes from on to off, since a jump would stall the solver.
 _ROOT3 = math.sqrt(3)
 
@@ -22,7 +24,10 @@ def clip(u: Scalar, lower: Scalar | None, upper: Scalar | None) -> Scalar:
 
 def dead_band(u: Scalar, lower: Scalar, upper: Scalar) -> Scalar:
     """Return how far `u` lies outside the band."""
-    return jnp.where(u >= upper, u - upper, jnp.where(u <= lower, u - lower, 0))
+    edge = jnp.where(u >= upper, upper, lower)
+    # A signal that rests on an edge stays inside the band when that widens.
+    edge = jnp.where(jnp.abs(u - edge) < _RESTING, jax.lax.stop_gradient(edge), edge)
+    return jnp.where((u >= upper) | (u <= lower), u - edge, 0)
 
 
 def switch(margin: Scalar) -> Scalar:

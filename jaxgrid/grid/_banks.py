@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from .._errors import is_known
 from ..dae._indexing import take
 from ..devices._model import AbstractModel, MissingSignalError, Signals
 from ..devices._phasor import Phasor
@@ -101,6 +102,7 @@ class Bank:
             (live if p.live else fixed).add(len(units), *p.shape) for p in part.parameters
         ]
         self.state: Any = None
+        self.constrained = False  # Whether a state is always algebraic, as a source's current is.
         self.state_fields: list[int] = []
         self.results: dict[str, Any] = {}
         self._reads: dict[str, tuple[str, ...]] = {}
@@ -111,7 +113,13 @@ class Bank:
 
         def run(leaves: Fields, x: Any, given: dict[str, Any]) -> Any:
             signals = Signals(**given, base_speed=self._base_speed)
-            result = _invoke(self.part.rebuild(leaves), method, x, signals)
+            model = self.part.rebuild(leaves)
+            if method == "mass":
+                masses = dict(model.mass())
+                self.constrained = any(is_known(m) and not np.any(m) for m in masses.values())
+                result = _real_arrays(masses)
+            else:
+                result = _invoke(model, method, x, signals)
             self._reads[method] = tuple(sorted(signals._read & set(given)))
             return result
 

@@ -101,7 +101,7 @@ class Layout:
             (self.passive.elements, self.passive.targets),
             2 * self.n_buses + 1,
             pairs=np.arange(2 * self.n_buses).reshape(2, -1).T,
-            singular=bool(self.with_role("source")),
+            singular=any(bank.constrained for bank in self.banks),
         )
         self.targets = {
             "generator": {name: place[name] for name, _ in self.topology.generators},

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Complex, Float, Int
 
 from .._display import Text
 from .._errors import StartError, by_precision, is_known
+from .._rules import keeping_its_rule
 from ..dae._blocks import factor_border
 from ..dae._problem import AbstractFactors, Matrix
 from ..dae._structure import BlockStructure, Element
@@ -219,7 +220,7 @@ def _root(residual: Callable[..., Array], data: _Data, x: Array, factors: Abstra
 
 @_root.defjvp
 def _root_jvp(residual: Callable[..., Array], primals: Any, tangents: Any) -> tuple[Array, Array]:
-    data, x, factors = primals[0], _root(residual, *primals), primals[2]
+    data, x, factors = primals[0], keeping_its_rule(_root)(residual, *primals), primals[2]
     return x, lax.custom_linear_solve(
         lambda dx: -jax.jvp(partial(residual, data), (x,), (dx,))[1],
         jax.jvp(lambda data: residual(data, x), (data,), tangents[:1])[1],
@@ -299,7 +300,7 @@ def solve_power_flow(topology: Topology, network: Network) -> tuple[PowerFlow, V
         iterate,
         (x, blank, jnp.ones(()), 0, jnp.full(2 * n, jnp.inf)),
     )
-    x = _root(residual, data, jnp.where(free, x, still.start), factors)
+    x = keeping_its_rule(_root)(residual, data, jnp.where(free, x, still.start), factors)
     p = jnp.where(slack, -mismatch(data, x)[:n], 0)[home] * share
     magnitude, due = jnp.where(held, v_set, x[n:]), weight * x[n + target] - share * limited
 

@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._compile import jit
 from .._errors import StartError, by_precision, constant_unless
+from .._rules import zero_tangent
 from ..dae._indexing import take
-from ..dae._integrate import zero_tangent
 from ..devices._phasor import Phasor
 from ._equations import at_buses, give_ratings, grid_equations, unit_scale
 from ._layout import Layout

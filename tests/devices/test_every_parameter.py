@@ -4,6 +4,7 @@ Each unit has a bus of its own beside an infinite one, so that one run tries a p
 """
 
 from dataclasses import replace
+from itertools import zip_longest
 
 import jax
 import numpy as np
@@ -15,7 +16,7 @@ from jaxgrid.cases._frequency_units import GRID_FOLLOWING, GRID_FORMING, machine
 from jaxgrid.formats._dyr_models import SLOTS
 
 pytestmark = pytest.mark.xdist_group("every parameter")
-TS = np.arange(1, 16) / 10
+TS, TOLERANCE = np.arange(1, 16) / 10, 1e-9
 ROUND, FLUX = machine(0, 14), machine(0, 18)
 OTHERS = [
     ROUND,
@@ -35,10 +36,60 @@ OTHERS = [
     ),
     d.DroopGenerator(R=0.05, kq=0.05, T=0.5, H=5),
 ]
+
+
+def listed(text):
+    """Return `Model.parameter` for rows of some models, a colon and some parameters."""
+    rows = [row.split(":") for row in text.strip().splitlines()]
+    return {
+        f"{m}.{name}" for models, names in rows for m in models.split() for name in names.split()
+    }
+
+
 # At zero these leave the unit with no steady state, or with no stable one.
-CANNOT_BE_ZERO = set()
-# A zero in these switches a part of the model off, or on, so the response jumps there.
-SWITCHES = set()
+CANNOT_BE_ZERO = listed("""
+    SynchronousGenerator ConverterPlant: p
+    CurrentModeControl: kpc
+    KauraPLL: kp
+    ESST3A ESST4B: KP
+    EXAC2: VLR
+    GAST: AT
+    GGOV1: Ldref
+""")
+# A zero in these switches a part of the model off or on, so the response jumps there.
+SWITCHES = listed("""
+    IEEET1 IEEEX1 EXDC2 ESDC1A ESDC2A EXAC1 EXAC2 ESAC1A ESAC6A EXPIC1: E1 E2 S1 S2
+    RoundRotorMachine SalientPoleMachine: s10 s12
+    IEEET1 IEEEX1 EXDC2 ESDC1A ESDC2A: KE
+    IEEEX1 EXDC2 ESDC2A EXAC1 EXAC2 ESAC1A EXST1 ESST1A ESST3A: TB
+    ESAC6A: TA TH
+    EXPIC1: TA2 TE
+    ExciterTypeII: T1 T3
+    GovernorTypeII: T2
+    TGOV1: T3
+    IEEEG1: T1
+    GGOV1: Ka Tb Trate
+    IEEEST: A2 T2 T5 VCU VCL
+    ST2CUT: T3 T6 T8 VCU VCL
+    PSS2A PSS2B: T2 T4 T9 Tw1 Tw2 Tw3 Tw4
+    REECB1: Vref0
+    REPCA1: Tfv
+""")
+# These set the width of a limit or a dead band, whose effect is linear only within the noise.
+WIDTHS = listed("""
+    GGOV1: Aset R db
+    STAB1: HLIM
+    REECB1: dbd1 dbd2
+    REPCA1: dbd1 dbd2 fdbd1 fdbd2
+""")
+# A servo's time is at least 0.1 ms, so its difference starts from there.
+SERVOS = listed("""
+    GGOV1: Tact
+    HYGOV: Tg
+    IEEEG1: T3
+    REECB1: Tiq Tpord
+    REGCA1: Tg
+""")
 
 
 @pytest.fixture(scope="module")
@@ -62,52 +113,62 @@ def case(root, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def rounds(case):
-    """Return the paths to try together, and a function that compares their derivatives."""
-    system, units = case.build(), [g.name for g in case.generators[:-1]]
+def system(case):
+    return case.build()
+
+
+@pytest.fixture(scope="module")
+def compare(case, system):
+    """Return a function from paths to each one's effect, and its error as a share of that allowed.
+
+    The change of the traces over a step must be the mean of their slopes at its two ends.
+    """
     events = [
         jg.Step("gen_99_1.v_ref", by=-0.01, at=0.05),
         jg.Step("gen_99_1.angle", by=0.02, at=0.05),
     ]
     quantities = ("active_power", "reactive_power", "speed", "mechanical_*", "field_voltage")
+    options = {"outputs": [f"gen_*.{name}" for name in quantities], "start": 0.0, "throw": False}
     slots, usual = system._layout.parameters, np.asarray(system._values)
-    outputs = [f"gen_*.{quantity}" for quantity in quantities]
 
-    def run(values):
-        changed = jg.System(values, system._layout)
-        options = {"start": 0.0, "rtol": 1e-9, "atol": 1e-9, "throw": False, "max_steps": 5000}
-        return jg.simulate(changed, TS, events, outputs=outputs, **options)
+    @jax.jit
+    def run(values, step, tolerance):
+        def traces(values):
+            changed = jg.System(values, system._layout)
+            sol = jg.simulate(changed, TS, events, rtol=tolerance, atol=tolerance, **options)
+            return sol["*"], sol
 
-    def traces(values):
-        return run(values)["*"]
+        return jax.jvp(traces, (values,), (step,), has_aux=True)
 
-    owner = np.array([name.partition(".")[0] for name in run(usual).names])
+    rough, _, sol = run(usual, np.zeros_like(usual), TOLERANCE)
+    noise = np.abs(rough - run(usual, np.zeros_like(usual), TOLERANCE / 30)[0])
+    owner = np.array([name.partition(".")[0] for name in sol.names])
 
-    def compare(paths, at_zero):
-        """Yield each path, its error as a share of that allowed, and whether the response jumps."""
-        places, values, step = [slots[path].place for path in paths], usual.copy(), 0 * usual
-        values[places] *= not at_zero
-        signs = np.where(usual[places] < 0, -1, 1)
-        step[places] = signs * 1e-4 if at_zero else 1e-3 * usual[places]
-        assert run(values).ok, paths
-        found, slope = map(np.asarray, jax.jvp(traces, (values,), (step,)))
-        near, far = (
-            np.asarray(traces(values + k * step)) - found for k in (1, 2 if at_zero else -1)
-        )
-        expected = 2 * near - far / 2 if at_zero else (near - far) / 2
+    def together(paths, at_zero):
+        places, values = [slots[path].place for path in paths], usual.copy()
+        step, beyond = np.zeros((2, len(usual)))
+        if at_zero:
+            values[places], step[places] = 0, np.where(usual[places] < 0, -1e-4, 1e-4)
+            beyond[places] = [1e-4 * (named(case, path) in SERVOS) for path in paths]
+        else:
+            step[places] = 0.01 * usual[places]
+        first, last = (run(x, step, TOLERANCE) for x in (values, values + beyond + step))
+        assert first[2].ok and last[2].ok, paths
+        change = np.asarray(last[0] - first[0])
+        error = np.abs(2 * change - np.asarray(first[1] + last[1]))
         for path in paths:
             rows = owner == path.partition(".")[0]
-            size, floor = np.abs(expected[rows]).max(), 3e-9
-            jumps = at_zero and np.abs(far - 2 * near)[rows].max() > 0.5 * size + floor
-            yield path, np.abs(slope - expected)[rows].max() / (0.02 * size + floor), jumps
+            size, floor = np.abs(change[rows]).max(), 10 * np.asarray(noise)[rows].max() + 3e-9
+            yield path, (size / floor, error[rows].max() / (0.02 * size + floor))
 
-    paths = [[p for p in system.get(f"{unit}.*") if not slots[p].place.ndim] for unit in units]
-    order = np.random.default_rng(0).permutation
-    return [order(own).tolist() for own in paths], slots, usual, compare
+    def compare(wanted, at_zero):
+        order = np.random.default_rng(0).permutation
+        units = [system.get(f"{g.name}.*") for g in case.generators[:-1]]
+        paths = [order([p for p in own if not slots[p].place.ndim and wanted(p)]) for own in units]
+        rounds = [[str(p) for p in some if p is not None] for some in zip_longest(*paths)]
+        return dict(row for some in rounds for row in together(some, at_zero))
 
-
-def together(paths):
-    return [[own[i] for own in paths if i < len(own)] for i in range(max(map(len, paths)))]
+    return compare
 
 
 def named(case, path):
@@ -117,25 +178,19 @@ def named(case, path):
     return f"{type(getattr(model, slot[0]) if slot else model).__name__}.{name}"
 
 
-def test_at_their_usual_values(rounds):
-    paths, _, usual, compare = rounds
-    paths = [
-        [p for p in own if usual[rounds[1][p].place] not in (0, np.inf, -np.inf)] for own in paths
-    ]
-    found = [row for chosen in together(paths) for row in compare(chosen, False)]
-    assert len(found) > 800 and not {path: error for path, error, _ in found if not error < 1}
+def assert_right(found, felt):
+    assert not {path: error for path, (_, error) in found.items() if not error < 1}
+    assert sum(size > 10 for size, _ in found.values()) >= felt
 
 
-def test_at_zero_from_one_side(case, rounds):
-    paths, slots, _, compare = rounds
+def test_at_their_usual_values(system, compare):
+    usual, slots = np.asarray(system._values), system._layout.parameters
+    assert_right(compare(lambda path: 0 < abs(usual[slots[path].place]) < np.inf, False), 700)
 
-    def may_be_zero(path):
-        return (
-            slots[path].kind not in ("positive", "limit")
-            and named(case, path) not in CANNOT_BE_ZERO
-        )
 
-    paths = [list(filter(may_be_zero, own)) for own in paths]
-    found = [row for chosen in together(paths) for row in compare(chosen, True)]
-    assert len(found) > 400 and {named(case, path) for path, _, jumps in found if jumps} == SWITCHES
-    assert not {path: error for path, error, jumps in found if not (jumps or error < 1)}
+def test_at_zero_from_one_side(case, system, compare):
+    def smooth(path):
+        kind, name = system._layout.parameters[path].kind, named(case, path)
+        return kind not in ("positive", "limit") and name not in CANNOT_BE_ZERO | SWITCHES | WIDTHS
+
+    assert_right(compare(smooth, True), 300)

@@ -85,3 +85,20 @@ def test_a_built_system_rests_at_the_same_flow_and_has_its_gradient():
 def test_bad_regulation(generator, message):
     with pytest.raises(ValueError, match=message):
         replace(grid(), generators=[*grid().generators, generator])
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_a_droop_unit_with_no_voltage_droop_or_no_lag_is_the_limit_of_others(code_for, platform):
+    """Such a unit imposes its bus's voltage, which leaves its own equations singular."""
+    units, load = [jg.Generator(1, UNIT), jg.Generator(2, UNIT, p=0.2)], jg.Load(2, p=0.5)
+    buses = [jg.Bus(1, slack=True), jg.Bus(2)]
+    case = jg.Case(buses, generators=units, loads=[load], branches=[jg.Line(1, 2, x=0.1)])
+    with code_for(platform):
+        system, step = case.build(), [jg.Step("load_2_1.p", by=0.2, at=0.1)]
+        for name in ("gen_1_1.kq", "gen_1_1.T"):
+            zero, small = (
+                jg.simulate(system.set({name: x}), np.arange(9) / 4, step) for x in (0.0, 1e-5)
+            )
+            assert zero.stats["steps"] < 1.3 * small.stats["steps"]
+            for power in ("gen_1_1.active_power", "gen_1_1.reactive_power"):
+                np.testing.assert_allclose(zero[power], small[power], atol=2e-5)
