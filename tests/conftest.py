@@ -54,6 +54,15 @@ def pytest_runtest_setup(item):
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(quick)  # For processes that a test starts.
 
 
+def pytest_runtest_teardown(item, nextitem):
+    """Drop the compiled programs before Linux refuses a process its 65,531st mapping of memory."""
+    maps = Path("/proc/self/maps")
+    last = nextitem is not None and group(nextitem) != group(item)
+    if last and maps.exists() and maps.read_text().count("\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
+
+
 @pytest.fixture(scope="session")
 def root():
     return ROOT

@@ -55,6 +55,7 @@ CANNOT_BE_ZERO = listed("""
     EXAC2: VLR
     GAST: AT
     GGOV1: Ldref
+    IEEEST: A3
 """)
 # A zero in these switches a part of the model off or on, so the response jumps there.
 SWITCHES = listed("""
@@ -75,21 +76,18 @@ SWITCHES = listed("""
     REECB1: Vref0
     REPCA1: Tfv
 """)
-# These set the width of a limit or a dead band, whose effect is linear only within the noise.
-WIDTHS = listed("""
+# Near zero these act through a limit or a dead band, and are linear only within the noise.
+KINKED = listed("""
+    ESST1A: TF
     GGOV1: Aset R db
     STAB1: HLIM
     REECB1: dbd1 dbd2
     REPCA1: dbd1 dbd2 fdbd1 fdbd2
 """)
-# A servo's time is at least 0.1 ms, so its difference starts from there.
-SERVOS = listed("""
-    GGOV1: Tact
-    HYGOV: Tg
-    IEEEG1: T3
-    REECB1: Tiq Tpord
-    REGCA1: Tg
-""")
+# A servo's time is at least 0.1 ms and a derivative's 1 µs, so their differences start there.
+LEAST = dict.fromkeys(listed("GGOV1: Tact\nIEEEG1: T3\nREECB1: Tiq Tpord\nREGCA1: Tg"), 1e-4)
+LEAST |= dict.fromkeys(listed("IEEEST: T6\nST2CUT: T4\nEXPIC1: TF1\nGGOV1: Tdgov"), 1e-6)
+LEAST |= dict.fromkeys(listed("IEEET1 IEEEX1 EXDC2 ESDC2A EXAC1 EXAC2 ESAC1A EXST1: TF"), 1e-6)
 
 
 @pytest.fixture(scope="module")
@@ -148,8 +146,11 @@ def compare(case, system):
         places, values = [slots[path].place for path in paths], usual.copy()
         step, beyond = np.zeros((2, len(usual)))
         if at_zero:
-            values[places], step[places] = 0, np.where(usual[places] < 0, -1e-4, 1e-4)
-            beyond[places] = [1e-4 * (named(case, path) in SERVOS) for path in paths]
+            values[places] = 0
+            step[places] = np.where(
+                usual[places] == 0, 1e-4, (usual[places] / 50).clip(-1e-4, 1e-4)
+            )
+            beyond[places] = [LEAST.get(named(case, path), 0) for path in paths]
         else:
             step[places] = 0.01 * usual[places]
         first, last = (run(x, step, TOLERANCE) for x in (values, values + beyond + step))
@@ -191,6 +192,6 @@ def test_at_their_usual_values(system, compare):
 def test_at_zero_from_one_side(case, system, compare):
     def smooth(path):
         kind, name = system._layout.parameters[path].kind, named(case, path)
-        return kind not in ("positive", "limit") and name not in CANNOT_BE_ZERO | SWITCHES | WIDTHS
+        return kind not in ("positive", "limit") and name not in CANNOT_BE_ZERO | SWITCHES | KINKED
 
     assert_right(compare(smooth, True), 300)

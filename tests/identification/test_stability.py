@@ -51,7 +51,7 @@ def test_no_seed_is_much_worse_than_the_linear_baseline(models):
 
 def test_an_unstable_member_is_found_and_makes_a_prediction_warn(models):
     model = models[0]
-    networks = jax.tree.map(lambda w: np.repeat(w[:1], 3, axis=0), model._networks)
+    networks = jax.tree.map(lambda w: np.repeat(np.asarray(w)[:1], 3, axis=0), model._networks)
     last, states = networks.field.layers[-1], networks.architecture.states
     width = networks.architecture.width
     last[1, width : width + states] += 0.5 / networks.architecture.rate * np.eye(states)

@@ -16,7 +16,7 @@ def rest_and_trip(case, system, **options):
     largest = max((g for g in case.generators if g.in_service and g.model), key=lambda g: g.p)
     outputs = ["gen_*.speed", "bus_*.voltage_magnitude"]
     still, tripped = (
-        jg.simulate(system, np.arange(211) / 10, [trip], outputs=outputs, **options)
+        jg.simulate(system, np.arange(2101) / 100, [trip], outputs=outputs, **options)
         for trip in (jg.TripGenerator(largest.name, at=at) for at in (np.inf, 1.0))
     )
     return np.ptp(still["*"], axis=1).max(), tripped

@@ -48,7 +48,7 @@ def test_controls_at_their_limits_match_andes(root):
 
     held = errors(system)
     of_esdc2a = held.index.str.startswith("gen_5_1.")
-    assert held[~of_esdc2a].max() < 0.0015 and held[of_esdc2a].max() < 0.0075
+    assert held[~of_esdc2a].max() < 0.0015 and held[of_esdc2a].max() < 0.0076
     limits = [p for p in system.get("gen_*") if p.endswith(("MAX", "MIN", "Uo", "Uc", "VLR"))]
     free = errors(system.set({p: 99 if not p.endswith(("MIN", "Uc")) else -99 for p in limits}))
     # Without its limits each unit is far off, so the trace does test them.

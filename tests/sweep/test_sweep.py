@@ -130,9 +130,11 @@ def test_a_function_is_compiled_again_only_if_what_it_reads_has_changed(caplog):
 
 
 def test_a_folder_of_format_1_resumes(root, tmp_path):
-    folder = shutil.copytree(root / "tests" / "data" / "sweep-format-1", tmp_path / "saved")
+    saved = root / "tests" / "data" / "sweep-format-1"
+    folder, other = (shutil.copytree(saved, tmp_path / name) for name in "ab")
     with warnings.catch_warnings(action="error"):
-        jg.sweep(polar, SCENARIOS, folder=folder)
+        for _ in range(2):
+            jg.sweep(polar, SCENARIOS, folder=other)
     # The results are the file's, and a change in any one of them is told.
     with pytest.warns(UserWarning, match="Scenario 0 no longer gives"):
         result = jg.sweep(
