@@ -38,8 +38,9 @@ class Trials(NamedTuple):
         anchors = np.resize(spread_out(series.anchors(history, horizon), _STARTS), _STARTS)
         windows = series.values[anchors[:, None] + np.arange(1 - history, horizon + 1)]
         means = [piece.mean(axis=1) for piece in np.array_split(windows, min(8, history), axis=1)]
-        still = (np.ptp(means, axis=0) <= _STILL * span).all(axis=1)
-        still &= (np.ptp(windows, axis=1) <= 4 * _STILL * span).all(axis=1)
+        calm = np.maximum(np.ptp(means, axis=0), np.ptp(windows, axis=1) / 4) <= _STILL * span
+        # An output that is mostly noise never looks calm, so half of them suffice.
+        still = calm[:, :nu].all(axis=1) & (calm[:, nu:].mean(axis=1) >= 0.5)
         histories, inputs = windows[:, :history], windows[:, history - 1, :nu]
         # A third stay as they are. The rest start off the data, and half of those are driven too.
         kind = np.arange(_STARTS)[:, None] % 3

@@ -15,7 +15,6 @@ from jaxgrid import devices as d
 from jaxgrid.cases._frequency_units import GRID_FOLLOWING, GRID_FORMING, machine
 from jaxgrid.formats._dyr_models import SLOTS
 
-pytestmark = pytest.mark.xdist_group("every parameter")
 TS, TOLERANCE = np.arange(1, 16) / 10, 1e-9
 ROUND, FLUX = machine(0, 14), machine(0, 18)
 OTHERS = [
@@ -90,9 +89,15 @@ LEAST |= dict.fromkeys(listed("IEEEST: T6\nST2CUT: T4\nEXPIC1: TF1\nGGOV1: Tdgov
 LEAST |= dict.fromkeys(listed("IEEET1 IEEEX1 EXDC2 ESDC2A EXAC1 EXAC2 ESAC1A EXST1: TF"), 1e-6)
 
 
-@pytest.fixture(scope="module")
-def case(root, tmp_path_factory):
-    buses = range(1, 24 + len(OTHERS))
+# The units with fast states are apart, since their short steps would slow the rest.
+FAMILIES = [
+    pytest.param(x, marks=pytest.mark.xdist_group(f"every {x}")) for x in ("PSS/E", "other")
+]
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def case(request, root, tmp_path_factory):
+    buses = range(1, 24) if request.param == "PSS/E" else range(1, 1 + len(OTHERS))
     sections = [
         [*(f"{n},'',230,2" for n in buses), "99,'',230,3"],
         [f"{n},'1',1,1,1,10,2" for n in buses],
@@ -106,8 +111,11 @@ def case(root, tmp_path_factory):
     raw = tmp_path_factory.mktemp("every") / "case.raw"
     raw.write_text("0,100,33\n\n\n" + "".join("\n".join([*rows, "0\n"]) for rows in sections) + "Q")
     dyr = root / "tests" / "data" / "every_model.dyr"
-    assert all(f"'{model}'" in dyr.read_text() for model in SLOTS)
-    return jg.read(raw, dyr).set({f"gen_{n}_1.model": m for n, m in enumerate(OTHERS, 24)})
+    if request.param == "PSS/E":
+        assert all(f"'{model}'" in dyr.read_text() for model in SLOTS)
+        return jg.read(raw, dyr)
+    models = {f"gen_{n}_1.model": model for n, model in enumerate(OTHERS, 1)}
+    return jg.read(raw).set(models | {"gen_99_1.model": d.IdealSource(r=0, x=1)})
 
 
 @pytest.fixture(scope="module")
@@ -166,8 +174,10 @@ def compare(case, system):
         order = np.random.default_rng(0).permutation
         units = [system.get(f"{g.name}.*") for g in case.generators[:-1]]
         paths = [order([p for p in own if not slots[p].place.ndim and wanted(p)]) for own in units]
-        rounds = [[str(p) for p in some if p is not None] for some in zip_longest(*paths)]
-        return dict(row for some in rounds for row in together(some, at_zero))
+        limits = [str(p) for own in paths for p in own if slots[p].kind == "limit"]
+        rounds = zip_longest(*([str(p) for p in own if p not in limits] for own in paths))
+        rounds = [limits, *([p for p in some if p is not None] for some in rounds)]
+        return dict(row for some in rounds if some for row in together(some, at_zero))
 
     return compare
 
@@ -179,14 +189,15 @@ def named(case, path):
     return f"{type(getattr(model, slot[0]) if slot else model).__name__}.{name}"
 
 
-def assert_right(found, felt):
+def assert_right(found):
+    """Most must also move a trace by far more than the noise. Limits do not."""
     assert not {path: error for path, (_, error) in found.items() if not error < 1}
-    assert sum(size > 10 for size, _ in found.values()) >= felt
+    assert sum(size > 10 for size, _ in found.values()) > len(found) / 2 > 30
 
 
 def test_at_their_usual_values(system, compare):
     usual, slots = np.asarray(system._values), system._layout.parameters
-    assert_right(compare(lambda path: 0 < abs(usual[slots[path].place]) < np.inf, False), 700)
+    assert_right(compare(lambda path: 0 < abs(usual[slots[path].place]) < np.inf, False))
 
 
 def test_at_zero_from_one_side(case, system, compare):
@@ -194,4 +205,4 @@ def test_at_zero_from_one_side(case, system, compare):
         kind, name = system._layout.parameters[path].kind, named(case, path)
         return kind not in ("positive", "limit") and name not in CANNOT_BE_ZERO | SWITCHES | KINKED
 
-    assert_right(compare(smooth, True), 300)
+    assert_right(compare(smooth, True))

@@ -1,4 +1,7 @@
-"""A short test of a generator: two minutes at rest, and one step of voltage up and down."""
+"""A short test of a generator: two minutes at rest, and one step of voltage up and down.
+
+The tests train for a sixth of the default steps. Run this file to try the default.
+"""
 
 import equinox as eqx
 import jax
@@ -37,16 +40,18 @@ def error(model):
     return np.sqrt(np.mean(((predicted - TEST.outputs[50:]) / TRAIN.outputs.std(axis=0)) ** 2))
 
 
+def ratios(models):
+    return np.array([error(model) for model in models]) / error(jg.identification.ARX.fit(TRAIN))
+
+
 @pytest.fixture(scope="module")
 def models():
-    return jg.identify(TRAIN, key=jax.random.split(jax.random.key(0), 20))
+    return jg.identify(TRAIN, key=jax.random.split(jax.random.key(0), 20), steps=150, epochs=5)
 
 
 @pytest.mark.filterwarnings("ignore:Every trained network")
 def test_no_seed_is_much_worse_than_the_linear_baseline(models):
-    ratios = np.array([error(model) for model in models]) / error(jg.identification.ARX.fit(TRAIN))
-    print(np.sort(ratios).round(2))
-    assert ratios.max() < 1.2
+    assert ratios(models).max() < 1.2
 
 
 def test_an_unstable_member_is_found_and_makes_a_prediction_warn(models):
@@ -59,3 +64,10 @@ def test_an_unstable_member_is_found_and_makes_a_prediction_warn(models):
     assert trials.resting.any() and stable(networks, trials).tolist() == [True, False, True]
     with pytest.warns(UserWarning, match="members disagree on 'y"):
         eqx.tree_at(lambda m: m._networks, model, networks).predict(TEST[:50], TEST.inputs[50:])
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
+    found = ratios(jg.identify(TRAIN, key=jax.random.split(jax.random.key(0), 20)))
+    print("Each seed's error over that of ARX:", np.sort(found).round(2))
+    assert found.max() < 1.2
