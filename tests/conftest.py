@@ -25,10 +25,10 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).parents[1]
 OPTIMISED = {"14 buses", "activsg2000", "learned plant", "playback"}
-OPTIMISED |= {"test_stability"}
+OPTIMISED |= {"droop grids", "every other", "test_stability"}
 # These start first, so that the workers finish together.
-LONG = OPTIMISED | {"droop grids", "surrogates", "test_calibrate", "test_kundur", "test_clearing"}
-LONG |= {"every PSS/E", "every other", "test_device"}
+LONG = OPTIMISED | {"surrogates", "test_calibrate", "test_kundur", "test_clearing"}
+LONG |= {"every PSS/E", "test_device"}
 
 
 def group(item):

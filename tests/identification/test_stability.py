@@ -1,6 +1,6 @@
 """A short test of a generator: two minutes at rest, and one step of voltage up and down.
 
-The tests train for a sixth of the default steps. Run this file to try the default.
+The tests train for a ninth of the default steps. Run this file to try the default.
 """
 
 import equinox as eqx
@@ -46,7 +46,7 @@ def ratios(models):
 
 @pytest.fixture(scope="module")
 def models():
-    return jg.identify(TRAIN, key=jax.random.split(jax.random.key(0), 20), steps=150, epochs=5)
+    return jg.identify(TRAIN, key=jax.random.split(jax.random.key(0), 20), steps=100, epochs=4)
 
 
 @pytest.mark.filterwarnings("ignore:Every trained network")
