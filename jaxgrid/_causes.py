@@ -1,5 +1,6 @@
 """Why a run ended early, as a number that a compiled program can return, and in words."""
 
+from collections.abc import Mapping
 from enum import IntEnum
 
 import jax.numpy as jnp
@@ -37,9 +38,9 @@ REASONS: dict[int, str] = {
 }
 
 
-def first_cause(found: dict[Cause, ArrayLike]) -> Int[Array, "*batch"]:
+def first_cause(found: Mapping[Cause, ArrayLike]) -> Int[Array, "*batch"]:
     """Return the first cause whose condition holds, or `Cause.NONE`."""
     code = jnp.zeros((), jnp.int8)
-    for cause, holds in reversed(found.items()):
+    for cause, holds in reversed([*found.items()]):
         code = jnp.where(holds, jnp.int8(cause), code)
     return code

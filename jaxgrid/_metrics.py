@@ -34,7 +34,7 @@ def _counted(sol: Solution, names: tuple[str, ...], last: Array) -> Bool[Array, 
     """Return which signals count, given their last values: all but those of units that trip."""
     place = {name: i for i, name in enumerate(sol.machines)}
     of_units = np.array([is_frequency(name) for name in names])
-    counted = ~of_units | ~(jnp.abs(last) < _TRIPPED)
+    counted = ~(jnp.abs(last) < _TRIPPED) | ~of_units
     if not place:
         return counted
     online = sol.online[..., np.array([place.get(name, 0) for name in names])]

@@ -248,7 +248,7 @@ def read_table(
     text = read_text(path, encoding)
     head = "".join(islice(io.StringIO(text), max((header or 0) - 4, 0), (header or 0) + _SNIFFED))
     declared = re.match(r'"?sep=(.)"?\n', text)
-    separator = separator or (declared[1] if declared else _separator(path, head))
+    separator = separator or (str(declared[1]) if declared else _separator(path, head))
     rows = list(islice(_rows(path, text, separator), bool(declared), None))
     if header is None:
         first = _first_row(path, rows[:_SNIFFED])

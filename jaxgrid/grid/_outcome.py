@@ -43,7 +43,7 @@ def find_collapse(dae: GridDAE, t: Array, first: Array, last: Array) -> Finding:
     faults = dae.live_values(dae.piece(t))[layout.live.indices[layout.fault_field]]
     bus = jnp.argmin(share)
     collapsed = (share[bus] < COLLAPSED) & (jnp.abs(faults).max() < 0.01)
-    return Finding(collapsed, bus, now[bus], COLLAPSED * before[bus])
+    return Finding(collapsed, bus, jnp.take(now, bus), COLLAPSED * jnp.take(before, bus))
 
 
 class Outcome(NamedTuple):

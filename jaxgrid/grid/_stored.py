@@ -35,7 +35,7 @@ def starting_voltages(grid: LiveGrid) -> Float[np.ndarray, "2 buses"]:
         matrix, slack = (drops.conj().T @ sizes @ drops).tocsr(), [b.slack for b in grid.buses]
         held, free = np.flatnonzero(slack), np.flatnonzero(np.logical_not(slack))
         driven = matrix[free][:, held] @ np.exp(1j * angle[held])
-        angle[free] = np.angle(spsolve(matrix[free][:, free], -driven))
+        angle[free] = np.angle(np.asarray(spsolve(matrix[free][:, free], -driven)))
     return np.array([magnitude, angle])
 
 

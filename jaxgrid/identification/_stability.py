@@ -57,7 +57,7 @@ class Trials(NamedTuple):
 @partial(jax.vmap, in_axes=(0, None))
 def _tried(network: Network, trials: Trials) -> tuple[Array, Array]:
     """Return how far each run passes the bounds, and how much a disturbance of it grows."""
-    start, inputs = network.encode(trials.histories), trials.inputs
+    start, inputs = network.encode(jnp.asarray(trials.histories)), jnp.asarray(trials.inputs)
     low, high = trials.bounds
 
     def advance(state: tuple[Array, Array, Array], _: None) -> tuple[tuple[Array, ...], None]:
