@@ -43,7 +43,7 @@ def factor_border(
     passive: ElementFunction,
     y: Vector,
     matrix: Matrix,
-    complement: tuple[Any, Any] = (np.zeros((2, 0), int), np.zeros(0)),
+    complement: tuple[Any, Any] = (np.zeros((2, 0), int), np.zeros(0, np.float32)),
 ) -> AbstractFactors:
     """Factor the shared rows and columns of `matrix`, given what the active elements add."""
     (places, added), border, n_local = complement, structure.border, structure.n_local
