@@ -58,7 +58,7 @@ def _prepare(tree: Path, name: str, modes: list[str], cores: tuple[int, int]) ->
     programs = {
         "run": (run, each[0]),
         "batch": (jax.vmap(run, (0, None)), scenarios),
-        "gradient": (eqx.filter_grad(lambda *x: run(*x).min()), each[0]),
+        "gradient": (lambda *x: eqx.filter_grad(lambda *x: run(*x).min())(*x), each[0]),
     }
     costs = {}
     for mode, (function, given) in programs.items():
