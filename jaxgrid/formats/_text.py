@@ -25,6 +25,8 @@ def decoded(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
     """Return the text without its byte-order mark, and its encoding: Unicode's or Windows-1252."""
     from bs4.dammit import UnicodeDammit
 
+    if not data:  # The library would log that it could not be decoded.
+        return "", "utf-8"
     if encoding is None:
         found = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin1"])
         return found.unicode_markup or "", found.original_encoding or "utf-8"
