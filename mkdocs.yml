@@ -17,7 +17,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}
 
-hooks: [docs/equations.py]
+hooks: [docs/equations.py, docs/models_hook.py]
 exclude_docs: "*.py"
 
 plugins:
@@ -48,6 +48,7 @@ nav:
       - models.md
       - psse-models.md
       - devices.md
+      - block-diagrams.md
   - Learning:
       - surrogates.md
       - frequency-study.md

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgrid.grid._equations import grid_equations
-from jaxgrid.grid._system import start
+from jaxgrid.grid.assembly._equations import grid_equations
+from jaxgrid.grid.assembly._system import start
 
 
 class AfterTrip:
@@ -23,9 +23,9 @@ class AfterTrip:
         system = study.system(params)
         layout, steady = system._layout, start(system)
         (trip,) = study.events
-        fixed, live = jnp.split(steady.values, [layout.fixed.size])
-        tripped = layout.live.indices[layout.online_field][layout.position[trip.name]]
-        self.equations = equations = grid_equations(layout, fixed, live.at[tripped].set(0))
+        fixed, varying = layout.values.halves(steady.values)
+        tripped = layout.values.first_online + layout.position[trip.name]
+        self.equations = equations = grid_equations(layout, fixed, varying.at[tripped].set(0))
         self.y0, self.ts = steady.y, study.ts[study.ts >= trip.at]
         self.mass = jnp.where(equations.active(), equations.mass, 1)
         units = [name.partition(".")[0] for name in study.outputs if name.endswith(".speed")]

@@ -82,7 +82,7 @@ def _time(mode: str, tolerance: float) -> tuple[float, Any]:
 
 
 @contextmanager
-def _checkout(commit: str) -> Iterator[Path]:
+def checkout(commit: str) -> Iterator[Path]:
     archive = subprocess.run(
         ["git", "archive", commit, "jaxgrid"], cwd=ROOT, stdout=subprocess.PIPE
     )
@@ -143,7 +143,7 @@ def main() -> None:
     for name in args.workloads:
         if name.partition(":")[0] not in ("study", "faults", "files"):
             parser.error(f"{name!r} is not one of study:BUSES, faults and files:FOLDER")
-    with _checkout(args.commit) as old:
+    with checkout(args.commit) as old:
         print(f"Each pair is {args.commit} / the working tree.\n")
         print("| Workload | Mode | Time, s | Speed-up | Error, mHz | Compile, s | Memory, MB |")
         print("|---" * 7 + "|", flush=True)

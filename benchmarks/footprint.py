@@ -1,4 +1,4 @@
-"""Time from a process's start, growth with the grid, and the throughput and memory of a sweep.
+"""Growth with the grid, a large case, and the throughput and memory of a sweep.
 
 Each measurement is a process of its own, pinned to the cores that it names. It needs Linux, and
 packages that were installed with their bytecode, as pip does and uv by default does not.
@@ -32,15 +32,6 @@ Figures = dict[str, float]
 
 def peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def first_result() -> Figures:
-    return {"nadir, Hz": float(jg.nadir(jg.cases.frequency_study(14)(POINT)))}
-
-
-def first_gradient() -> Figures:
-    study = jg.cases.frequency_study(14)
-    return {"slope, Hz": float(jax.grad(lambda params: jg.nadir(study(params)))(POINT)["gfm"])}
 
 
 def large_case(folder: str, repeat: bool) -> Figures:
@@ -146,7 +137,7 @@ def in_process(title: str, cores: int, cache: str | bool, job: Any, *arguments: 
 
 
 def main() -> None:
-    parts = ["start", "growth", "sweep", "large"]
+    parts = ["growth", "sweep", "large"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--large", metavar="FOLDER", help="holds a large case.raw and case.dyr")
@@ -162,10 +153,6 @@ def main() -> None:
         return
 
     with tempfile.TemporaryDirectory() as cache:
-        if "start" in args.only:
-            for job in (first_result, first_gradient):
-                for title, setting in (("plain", False), ("empty cache", cache), ("cached", cache)):
-                    in_process(f"14 buses, {job.__name__}, {title}", 2, setting, job)
         if "growth" in args.only:
             in_process("Growth", 1, True, growth, [144, 1152])
         if "sweep" in args.only:

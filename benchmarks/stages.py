@@ -18,8 +18,8 @@ from timing import compile_and_time, compile_timed, warm_time
 from workloads import POINT, SPEEDS
 
 import jaxgrid as jg
-from jaxgrid._sweep._schedule import _cores
-from jaxgrid._sweep._size import free_bytes
+from jaxgrid.sweeps._schedule import _cores
+from jaxgrid.sweeps._size import free_bytes
 
 Row = dict[str, Any]
 CHECKED = 16  # Scenarios whose results are compared with the CPU's.

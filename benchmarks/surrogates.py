@@ -21,7 +21,7 @@ from scipy.interpolate import RBFInterpolator
 from scipy.stats import qmc
 
 import jaxgrid as jg
-from jaxgrid._solution import Table
+from jaxgrid.results._solution import Table
 
 SPEEDS, FINE = "gen_*.speed", {"rtol": 1e-9, "atol": 1e-9}
 SEEDS, POINTS = range(5), 200

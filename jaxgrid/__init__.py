@@ -1,12 +1,6 @@
 """Stiff power-grid dynamics as a JAX function."""
 
 from . import cases, dae, devices, identification
-from ._compile import speed_up_compiles
-from ._errors import SimulationError
-from ._metrics import nadir, rocof, settling_time
-from ._solution import Solution
-from ._study import Study
-from ._sweep import SweepResult, sweep
 from ._version import __version__ as __version__
 from .analysis._calibrate import Calibration, calibrate
 from .analysis._clearing import critical_clearing_time
@@ -15,30 +9,35 @@ from .analysis._linear import StateSpace, state_space
 from .analysis._modes import Modes, modes
 from .analysis._playback import Playback, playback
 from .analysis._screen import screen
+from .common import SimulationError
+from .compiling import speed_up_compiles
 from .formats._dyr_writer import write_dyr
 from .formats._grids import read
 from .formats._records import read_record
 from .formats._saved import load, save
-from .grid._case import Case
-from .grid._events import BusFault, Step, TripBranch, TripGenerator
-from .grid._operating_point import power_flow
-from .grid._power_flow import PowerFlow
-from .grid._records import (
+from .grid import Case, power_flow
+from .grid.assembly import System
+from .grid.case import (
     Bus,
     Generator,
     Line,
     Load,
     Shunt,
+    Terminal,
     ThreeWindingTransformer,
     Transformer,
+    Unit,
     Winding,
 )
-from .grid._simulate import simulate
-from .grid._system import System
+from .grid.flow import PowerFlow
+from .grid.run import BusFault, Step, TripBranch, TripGenerator, simulate
 from .hybrid._models import NeuralDevice, NeuralPart
 from .identification._identify import identify
 from .identification._record import Record
+from .results import Solution, nadir, rocof, settling_time
+from .studies import Study
 from .surrogates._ctesn import CTESN
+from .sweeps import SweepResult, sweep
 
 __all__ = [
     "CTESN",
@@ -63,10 +62,12 @@ __all__ = [
     "Study",
     "SweepResult",
     "System",
+    "Terminal",
     "ThreeWindingTransformer",
     "Transformer",
     "TripBranch",
     "TripGenerator",
+    "Unit",
     "Winding",
     "calibrate",
     "cases",

@@ -18,8 +18,8 @@ from hypothesis import settings
 import jaxgrid as jg
 
 jax.config.update("jax_enable_x64", True)
-# jaxgrid turns this slow pass off itself, but cannot under a transformation.
-_FLAG = "--xla_disable_hlo_passes=while-loop-invariant-code-motion"
+# jaxgrid turns these slow passes off itself, but cannot inside a `jit`.
+_FLAG = "--xla_disable_hlo_passes=while-loop-invariant-code-motion,apply-xla-transforms"
 os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '').replace(_FLAG, '')} {_FLAG}".strip()
 jg.speed_up_compiles(cache=None)
 gc.set_threshold(100_000, 50, 50)  # Tracing makes millions of objects that stay.

@@ -63,7 +63,7 @@ def test_nothing_is_exported_by_accident_or_without_a_docstring():
         for name, item in vars(module).items():
             if name[0] != "_" and not inspect.ismodule(item):
                 assert name in module.__all__ and not item.__doc__.startswith(f"{name}(")
-    packages = Path(jg.__file__).parent.glob("*/*.py")
+    packages = Path(jg.__file__).parent.glob("*/**/*.py")
     assert {path.parent.name for path in packages if path.name[0] != "_"} == set()
 
 

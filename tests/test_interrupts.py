@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import jaxgrid as jg
-from jaxgrid._interrupt import uninterrupted
+from jaxgrid.common._interrupt import uninterrupted
 
 pytestmark = pytest.mark.xdist_group("surrogates")
 TS, BOUNDS = np.linspace(0, 5, 51), {"decay": (0.5, 1.0), "speed": (1.0, 2.0)}

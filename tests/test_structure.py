@@ -1,6 +1,7 @@
-"""The packages import only what the table in `docs/architecture.md` allows, and little else."""
+"""The packages import only what the table in `docs/architecture.md` allows, and in no circle."""
 
 import ast
+import graphlib
 import importlib.util
 import re
 import subprocess
@@ -10,33 +11,62 @@ from pathlib import Path
 import jaxgrid as jg
 
 PACKAGE = Path(jg.__file__).parent
-PACKAGES = {path.parent.name for path in PACKAGE.glob("[a-z]*/__init__.py")}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
+GRID = ["grid.case", "grid.flow", "grid.assembly", "grid.run"]
+SHARED = {"common", "compiling", "results"}
 
 
-def imported(path, on_load=False):
-    """Return the packages of ours that a file imports: anywhere, or as it loads."""
-    tree, home = ast.parse(path.read_text()), ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
-    names = []
-    for node in tree.body if on_load else ast.walk(tree):
+def imported(module):
+    """Return the modules of ours that one imports, in a function or for its types too."""
+    path, found = MODULES[module], set()
+    home = module if path.name == "__init__.py" else module.rpartition(".")[0]
+    for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
+            found |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            module = importlib.util.resolve_name("." * node.level + (node.module or ""), home)
-            names += [f"{module}.{alias.name}" for alias in node.names]
-    return {name.split(".")[1] for name in names if name.startswith("jaxgrid.")} & PACKAGES
+            source = importlib.util.resolve_name("." * node.level + (node.module or ""), home)
+            names = (f"{source}.{alias.name}" for alias in node.names)
+            found |= {name if name in MODULES else source for name in names}
+    return found & set(MODULES)
+
+
+def package_of(module):
+    name = module.removeprefix("jaxgrid.")
+    return next((p for p in GRID if f"{name}.".startswith(f"{p}.")), name.partition(".")[0])
+
+
+IMPORTS = {module: imported(module) for module in MODULES}
+PACKAGES = {package_of(m) for m, path in MODULES.items() if path.parent != PACKAGE}
+BETWEEN = {
+    package: {package_of(x) for m in MODULES if package_of(m) == package for x in IMPORTS[m]}
+    - {package, "_version"}
+    for package in PACKAGES
+}
+
+
+def test_no_modules_and_no_packages_import_each_other():
+    for graph in (IMPORTS, BETWEEN):
+        assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(graph) > 10
 
 
 def test_packages_import_what_the_table_says(root):
-    rows = re.findall(r"(?m)^\| `(\w+)` \|.*\|(.*)\|$", (root / "docs/architecture.md").read_text())
-    table = {package: set(re.findall(r"`(\w+)`", allowed)) for package, allowed in rows}
-    found = {p: set().union(*map(imported, (PACKAGE / p).rglob("*.py"))) - {p} for p in PACKAGES}
-    assert found == table
-    assert not any(table[p] for p in ("dae", "devices", "surrogates", "identification"))
+    text = (root / "docs/architecture.md").read_text()
+    rows = re.findall(r"(?m)^\| `([\w.]+)` \|.*\|(.*)\|$", text)
+    table = {package: set(re.findall(r"`([\w.]+)`", allowed)) for package, allowed in rows}
+    assert {package: found - SHARED for package, found in BETWEEN.items()} == table
 
 
-def test_shared_modules_load_no_physics():
-    for path in [*PACKAGE.glob("_[a-z]*.py"), *PACKAGE.glob("_[a-z]*/*.py")]:
-        assert imported(path, on_load=True) <= {"dae"}, path
+def test_the_parts_of_the_grid_and_the_shared_packages_have_one_way_in():
+    for module, names in IMPORTS.items():
+        for name in names:
+            if package_of(name) in {*GRID, *SHARED, "grid", "studies", "sweeps"} - {
+                package_of(module)
+            }:
+                assert name == f"jaxgrid.{package_of(name)}", f"{module} imports {name}"
+    assert {path.stem for path in PACKAGE.glob("*.py")} == {"__init__", "_version"}
 
 
 def test_a_clone_needs_no_installing(root):

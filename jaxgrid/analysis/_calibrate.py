@@ -10,12 +10,9 @@ import numpy as np
 import scipy
 from jaxtyping import Array, ArrayLike, Float
 
-from .._errors import require_float64
-from .._interrupt import keeping
-from .._names import Patterns, select, unknown
-from .._progress import progress
-from .._solution import Solution
-from .._study import check_parameters, takes
+from ..common import Patterns, keeping, progress, require_float64, select, unknown
+from ..results import Solution
+from ..studies import check_parameters, takes
 from ._measured import measured_series
 from ._playback import Playback
 from ._uncertainty import standard_errors

@@ -16,28 +16,35 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._causes import REASONS, Cause
-from .._errors import (
+from ..common import (
+    Patterns,
     SimulationError,
     as_floats,
     check_positive,
+    converting,
     is_known,
+    is_pattern,
     numpy_for,
     raise_unless,
     require_float64,
+    select,
 )
-from .._interrupt import converting
-from .._names import Patterns, is_pattern, select
-from .._rules import first_order_only, zero_tangent
-from .._solution import Solution
-from .._sweep import sweep_quietly
-from ..grid._changes import resolve
-from ..grid._events import AbstractEvent, BusFault, TripBranch
-from ..grid._islands import islands_of
-from ..grid._layout import Layout
-from ..grid._simulate import TOLERANCE, simulate
-from ..grid._synchronism import angles_of, groups, spread
-from ..grid._system import System, start
+from ..compiling import first_order_only, zero_tangent
+from ..grid.assembly import Layout, System, start
+from ..grid.run import (
+    TOLERANCE,
+    AbstractEvent,
+    BusFault,
+    TripBranch,
+    angles_of,
+    groups,
+    islands_of,
+    resolve,
+    simulate,
+    spread,
+)
+from ..results import REASONS, Cause, Solution
+from ..sweeps import sweep_quietly
 
 Scalar = Float[Array, ""]
 

@@ -9,15 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._compile import jit
-from .._errors import require_float64
+from ..common import require_float64
+from ..compiling import jit
 from ..devices._model import Device
 from ..devices._units import IdealSource
-from ..grid._case import Case
-from ..grid._equations import grid_equations
-from ..grid._layout import Layout
-from ..grid._records import Bus, Generator, Line
-from ..grid._start import steady_state
+from ..grid import Case
+from ..grid.assembly import Given, Layout, System, grid_equations, steady_state
+from ..grid.case import Bus, Generator, Line
 
 _UNIT = "gen_2_1"
 _DISTURBANCES = {  # A factor on the voltages, and the size of a random change in every unknown.
@@ -30,32 +28,35 @@ _DISTURBANCES = {  # A factor on the voltages, and the size of a random change i
 
 @partial(jit, static_argnums=0, brief=True)
 def _slopes(
-    layout: Layout, values: Float[Array, " values"], factor: Any, change: Any
+    layout: Layout, parameters: Float[Array, " parameters"], given: Given, factor: Any, change: Any
 ) -> tuple[Array, tuple[Array, Array]]:
-    """Return the sum of all equations and outputs, and its gradient in values and unknowns."""
+    """Return the sum of all equations and outputs, and its gradient in parameters and unknowns."""
 
-    def total(values: Array, change: Array) -> Array:
-        steady = steady_state(layout, values)[0]
-        equations = grid_equations(layout, *jnp.split(steady.values, [layout.fixed.size]))
+    def total(parameters: Array, change: Array) -> Array:
+        steady = steady_state.inline(layout, parameters, given)[0]
+        equations = grid_equations(layout, *layout.values.halves(steady.values))
         y = steady.y * jnp.where(jnp.arange(len(change)) < layout.local.size, 1, factor) + change
-        outputs = [given for _, given in equations.each_bank("outputs", y)]
+        models = equations.at(y)
+        outputs = [models.results(bank, "output") for bank in layout.banks]
         terms = jax.tree.leaves((equations.rhs(jnp.zeros(()), y), equations.mass, outputs))
         return sum(map(jnp.sum, terms), jnp.zeros(()))
 
-    return jax.value_and_grad(total, (0, 1))(values, change)
+    return jax.value_and_grad(total, (0, 1))(parameters, change)
 
 
-def _check_slopes(layout: Layout, values: Array) -> None:
+def _check_slopes(system: System) -> None:
+    layout = system._layout
     direction = np.random.default_rng(0).standard_normal(len(layout.unknown_names))
     for where, (factor, size) in _DISTURBANCES.items():
-        found = _slopes(layout, values, np.float64(factor), size * direction)
-        total, (in_values, in_unknowns) = jax.device_get(found)
+        found = _slopes(
+            layout, system._parameters, system._setup.given, np.float64(factor), size * direction
+        )
+        total, (in_parameters, in_unknowns) = jax.device_get(found)
         if not np.isfinite(total):
             raise ValueError(f"Its equations or outputs are not finite {where}. Guard a division.")
         bad = [layout.unknown_names[i] for i in np.flatnonzero(~np.isfinite(in_unknowns))]
-        bad += [
-            k for k, s in layout.parameters.items() if not np.isfinite(in_values[s.place]).all()
-        ]
+        slopes = System(in_parameters, system._setup).get()
+        bad += [path for path, slope in slopes.items() if not np.isfinite(slope).all()]
         if bad:
             own = [name for name in bad if name.startswith(_UNIT)] or bad
             raise ValueError(
@@ -88,7 +89,7 @@ def check_device(
         buses = [Bus(1, slack=True, angle=0.3), Bus(2, angle=0.3)]
         try:
             system = Case(buses, generators=generators, branches=[Line(1, 2, x=0.1)]).build()
-            _check_slopes(system._layout, system._values)
+            _check_slopes(system)
         except ValueError as error:
             raise ValueError(
                 f"{type(device).__name__} fails at p = {p:g} and q = {q:g}. {error}"

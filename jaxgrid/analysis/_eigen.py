@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
-from .._errors import raise_unless
-from .._rules import keeping_its_rule
+from ..common import raise_unless
+from ..compiling import keeping_its_rule
 
 _DEFECTIVE = 1e-12  # The overlap of an eigenvalue's two vectors, below which it has no derivative.
 _REPEATED = 1e-11  # Eigenvalues that differ by less than this share are one.

@@ -10,16 +10,10 @@ import numpy as np
 import scipy
 from jaxtyping import Array, ArrayLike, Complex, Float
 
-from .._compile import jit
-from .._errors import is_known, require_float64
-from .._names import Patterns, as_patterns
-from ..grid._equations import grid_equations
-from ..grid._events import live_position
-from ..grid._layout import Layout
-from ..grid._outputs import Selection, choose
-from ..grid._schedule import GridDAE
-from ..grid._start import SteadyState
-from ..grid._system import System, start
+from ..common import Patterns, as_patterns, is_known, require_float64
+from ..compiling import jit
+from ..grid.assembly import Layout, SteadyState, System, grid_equations, start
+from ..grid.run import GridDAE, Selection, choose, varying_position
 
 _MAX_UNKNOWNS = 12_000  # The dense Jacobian then takes 1.2 GB.
 _INSTANT = -1e12  # 1/s; the eigenvalue that an algebraic unknown is given inside a trace.
@@ -63,17 +57,17 @@ def _jacobian(
     layout: Layout, driven: tuple[int, ...], selection: Selection | None, steady: SteadyState
 ) -> tuple[Array, Array]:
     """Return the masses, and the derivative of `[rhs, outputs]` in `[unknowns, inputs]`."""
-    fixed, live = jnp.split(steady.values, [layout.fixed.size])
+    fixed, varying = layout.values.halves(steady.values)
     n, zero, none = len(steady.y), jnp.zeros(1), jnp.zeros(0)
 
     def evaluate(change: Array) -> Array:
-        y, moved = steady.y + change[:n], live.at[np.array(driven, int)].add(change[n:])
+        y, moved = steady.y + change[:n], varying.at[np.array(driven, int)].add(change[n:])
         rhs = grid_equations(layout, fixed, moved).rhs(zero[0], y)
         if selection is None:
             return rhs
-        dae = GridDAE(none, layout, False, fixed, moved, none.astype(int), none)
-        table = selection.table(y[None, np.array(selection.saved)], zero, dae, steady)
-        rows = [table.blocks[block][row] for block, row in table.directory.places.values()]
+        dae = GridDAE(none, fixed, moved, none.astype(int), none, layout=layout, switches=False)
+        blocks = selection.blocks(y[None, np.array(selection.saved)], zero, dae, steady)
+        rows = [blocks[block][row] for block, row in selection.directory.places.values()]
         return jnp.concatenate([rhs, *rows])
 
     count = n + len(driven)
@@ -84,7 +78,7 @@ def _jacobian(
     size = min(count, 256)
     columns = jnp.arange(-(-count // size) * size).reshape(-1, size)
     transposed = jnp.concatenate(jax.lax.map(jax.vmap(column), columns))[:count]
-    return grid_equations(layout, fixed, live).mass, transposed.T
+    return grid_equations(layout, fixed, varying).mass, transposed.T
 
 
 def _eliminated(layout: Layout, jacobian: np.ndarray, algebraic: np.ndarray) -> np.ndarray:
@@ -125,7 +119,7 @@ def linearise(
             f"A linear model handles {_MAX_UNKNOWNS} unknowns at most, and this system has "
             f"{len(names)}."
         )
-    driven = tuple(live_position(layout, path) for path in inputs)
+    driven = tuple(varying_position(layout, path) for path in inputs)
     selection = choose(layout, outputs, None) if outputs else None
     mass, jacobian = _jacobian(layout, driven, selection, start(system))
     if is_known(jacobian):

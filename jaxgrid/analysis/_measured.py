@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from .._solution import Solution
+from ..results import Solution
 
 Series = Float[np.ndarray, " times"]
 

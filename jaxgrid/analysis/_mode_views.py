@@ -4,20 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._display import new_figure
-from .._errors import is_known
+from ..common import is_known, new_figure
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from ._modes import Band, Modes
-
 _TABULATED, _DRAWN = 3, 10
 _SWINGS = 0.2  # The least swing that a table names, as a share of the largest.
 
 
-def _ranked(modes: "Modes", band: "Band") -> np.ndarray:
+def _ranked(modes: Any, band: tuple[float, float]) -> np.ndarray:
     if not is_known(modes) or modes.eigenvalues.ndim != 1:
         raise ValueError("Show the modes of one system, outside `jit`, `vmap` and `grad`.")
     inside = np.flatnonzero(modes.within(band))
@@ -28,7 +25,7 @@ def _largest(values: Any, count: int) -> np.ndarray:
     return np.argsort(-np.abs(values), kind="stable")[:count]
 
 
-def _sides(modes: "Modes", shape: np.ndarray) -> str:
+def _sides(modes: Any, shape: np.ndarray) -> str:
     sides = []
     for side in (np.real(shape), -np.real(shape)):
         units = [modes.signals[i].partition(".")[0] for i in np.argsort(-side) if side[i] > _SWINGS]
@@ -37,7 +34,7 @@ def _sides(modes: "Modes", shape: np.ndarray) -> str:
     return " against ".join(filter(None, sides))
 
 
-def mode_table(modes: "Modes", band: "Band") -> "pd.DataFrame":
+def mode_table(modes: Any, band: tuple[float, float]) -> "pd.DataFrame":
     import pandas as pd
 
     rows = _ranked(modes, band)
@@ -53,7 +50,7 @@ def mode_table(modes: "Modes", band: "Band") -> "pd.DataFrame":
     return pd.DataFrame(columns, pd.Index(rows, name="mode"))
 
 
-def mode_figure(modes: "Modes", mode: int | None, band: "Band") -> "Figure":
+def mode_figure(modes: Any, mode: int | None, band: tuple[float, float]) -> "Figure":
     rows = _ranked(modes, band)
     if mode is None and not len(rows):
         raise ValueError(f"No mode lies from {band[0]} to {band[1]} Hz. Widen `band`.")

@@ -9,10 +9,10 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Complex, Float
 
-from .._errors import check_positive, is_known, numpy_for
-from .._metrics import least
-from ..grid._synchronism import frequency_signals
-from ..grid._system import System
+from ..common import check_positive, is_known, numpy_for
+from ..grid.assembly import System
+from ..grid.run import frequency_signals
+from ..results import least
 from ._eigen import traced_eig
 from ._linear import linearise
 from ._mode_views import mode_figure, mode_table

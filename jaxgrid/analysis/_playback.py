@@ -9,14 +9,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike
 
-from .._names import select
-from .._solution import Solution
+from ..common import select
 from ..devices._model import AbstractModel, Named, Role, Signals, Start, set_point
 from ..devices._phasor import Phasor, Scalar
-from ..grid._case import Case
-from ..grid._records import Bus, Generator
-from ..grid._simulate import simulate
-from ..grid._system import System
+from ..grid import Case
+from ..grid.assembly import System
+from ..grid.case import Bus, Generator
+from ..grid.run import simulate
+from ..results import Solution
 from ._measured import Terminal
 
 _REACTANCE = 1e-6  # pu of the unit's rating

@@ -6,26 +6,28 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._causes import Cause
-from .._errors import check_positive, require_float64
-from .._interrupt import converting
-from .._metrics import nadir, rocof
-from .._names import Patterns, select
-from .._solution import Solution
-from .._sweep import SweepResult, sweep_quietly
-from ..grid._changes import resolve
-from ..grid._events import AbstractEvent, BusFault, TripBranch, TripGenerator
-from ..grid._islands import islands_of
-from ..grid._layout import Layout
-from ..grid._live import is_star_point
-from ..grid._outcome import COLLAPSED
-from ..grid._simulate import TOLERANCE, simulate
-from ..grid._synchronism import frequency_signals
-from ..grid._system import System, start
+from ..common import Patterns, check_positive, converting, require_float64, select
+from ..grid.assembly import Layout, System, start
+from ..grid.case import is_star_point
+from ..grid.run import (
+    COLLAPSED,
+    TOLERANCE,
+    AbstractEvent,
+    BusFault,
+    TripBranch,
+    TripGenerator,
+    frequency_signals,
+    islands_of,
+    resolve,
+    simulate,
+)
+from ..results import Cause, Solution, nadir, rocof
+from ..sweeps import SweepResult, sweep_quietly
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,7 +89,9 @@ def _cut_off(system: System, branch: int) -> Bool[np.ndarray, " buses"]:
     """Return the buses that a trip parts from the side with the most generating capacity."""
     layout = system._layout
     before, after = islands_of(layout), islands_of(layout, layout.windings[:, branch].tolist())
-    ratings = np.asarray(system._values)[layout.fixed.indices[layout.input_fields["rating"]]]
+    ratings = system._values()[
+        layout.values.fixed.indices[layout.values.rating][: layout.n_generators]
+    ]
     capacity = np.bincount(after[layout.bus[: layout.n_generators]], ratings, after.max() + 1)
     affected = before == before[layout.bus[branch]]
     kept = max(set(after[affected]), key=lambda island: (capacity[island], sum(after == island)))
@@ -202,7 +206,7 @@ def screen(
     ts: Any = np.arange(round(until / dt) + 1) * dt
     run = _Contingency(system, ts, {k: np.asarray(v, float) for k, v in settings.items()})
     ranked = partial(_ranked, layout, list(candidates), targets["watched"])
-    highest = np.hypot(*steady[layout.local.size : -1].reshape(2, -1)).max()
+    highest = np.hypot(*jax.tree.leaves(layout.voltage(steady))).max()
     completed = partial(_with_collapse, COLLAPSED * highest)
     with converting("the table of the finished contingencies", ranked):
         return ranked(sweep_quietly(run, targets, folder, None, None, "Screen", completed))

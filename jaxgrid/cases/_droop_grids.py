@@ -9,9 +9,8 @@ import scipy
 from jaxtyping import Complex
 
 from ..devices import DroopGenerator, DroopInverter
-from ..grid._case import Case
-from ..grid._live import live_grid
-from ..grid._records import Bus, Generator, Line, Shunt
+from ..grid import Case
+from ..grid.case import Bus, Generator, Line, Shunt
 from ._ieee import ieee
 
 FREQUENCY = 50.0
@@ -53,7 +52,7 @@ UNITS = {  # In the order of their buses.
 def reduced_admittance(case: Case) -> Complex[np.ndarray, "units units"]:
     """Return the admittance between the generators' buses, with each load as an impedance."""
     Y = np.zeros((len(case.buses),) * 2, complex)
-    for branch in live_grid(case).branches:
+    for branch in case._in_service().branches:
         ends, a = [branch.from_bus - 1, branch.to_bus - 1], getattr(branch, "ratio", 1.0)
         y = 1 / complex(branch.r, branch.x)
         own = y + 0.5j * branch.b

@@ -11,16 +11,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from .._errors import is_known
-from .._names import Patterns, as_patterns, matches
-from .._solution import Solution
-from .._study import Parameters, Study, check_parameters
-from ..grid._case import Case
-from ..grid._events import TripGenerator
-from ..grid._operating_point import power_flow
-from ..grid._records import Generator, Line
-from ..grid._simulate import simulate
-from ..grid._system import System
+from ..common import Patterns, as_patterns, is_known, matches
+from ..grid import Case, power_flow
+from ..grid.assembly import System
+from ..grid.case import Generator, Line
+from ..grid.run import TripGenerator, simulate
+from ..results import Solution
+from ..studies import Parameters, Study, check_parameters
 from ._frequency_units import GRID_FOLLOWING, GRID_FORMING, machine
 from ._networks import TRIP, network, renumbered, tie
 
@@ -45,7 +42,19 @@ class _Site(NamedTuple):
 def _published(buses: int, nominal: Mapping[str, float]) -> tuple[Case, dict[int, _Site]]:
     """Return a published network with the study's units on it, and its converter buses."""
     case = network(buses)
-    total = 100 * float(np.asarray(power_flow(case).p).sum())
+
+    def shares_of(g: Generator) -> Mapping[str, Any]:
+        if g.id == TRIP:
+            return {TRIP: 1.0} if buses == 14 else {TRIP: 1.0, "gfm": 0.02, "gfl": 0.15}
+        return {"1": 1.0} if g.bus == 1 else _shares(**nominal)
+
+    # With the study's own units, the published dispatch needs no program of its own.
+    split = [
+        replace(g, id=id, p=g.p * (i == 0))
+        for g in case.generators
+        for i, id in enumerate(shares_of(g))
+    ]
+    total = 100 * float(np.asarray(power_flow(replace(case, generators=split)).p).sum())
     capacity = {
         g.bus: {1: 40.0}.get(g.bus, 70.0)
         if buses == 14
@@ -59,17 +68,15 @@ def _published(buses: int, nominal: Mapping[str, float]) -> tuple[Case, dict[int
         models = {"gfm": GRID_FORMING, "gfl": GRID_FOLLOWING, g.id: machine(position, buses)}
         if g.id == TRIP:
             loading, rating = _TRIP_DISPATCH, _TRIP_SHARE * total / _TRIP_DISPATCH
-            shares = {TRIP: 1.0} if buses == 14 else {TRIP: 1.0, "gfm": 0.02, "gfl": 0.15}
         else:
             loading, rating = dispatch, capacity[g.bus]
-            shares = {"1": 1.0} if g.bus == 1 else _shares(**nominal)
             if g.bus != 1:
                 sites[g.bus] = _Site(rating, loading * rating / 100)
         units += [
             replace(
                 g, id=id, model=models[id], rating=share * rating, p=share * rating * loading / 100
             )
-            for id, share in shares.items()
+            for id, share in shares_of(g).items()
         ]
     return replace(case, generators=units), sites
 

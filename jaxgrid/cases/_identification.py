@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from ..grid._simulate import simulate
+from ..grid.run import simulate
 from ..identification._predictor import AbstractPredictor
 from ..identification._record import Record
 from ._droop_grids import BASE_SPEED, UNITS, droop_grid

@@ -6,8 +6,8 @@ Murillo-Sanchez and R. J. Thomas, IEEE Transactions on Power Systems 26(1), 2011
 
 from typing import NamedTuple
 
-from ..grid._case import Case
-from ..grid._records import Bus, Generator, Line, Load, Shunt, Transformer
+from ..grid import Case
+from ..grid.case import Bus, Generator, Line, Load, Shunt, Transformer
 
 
 class _Tables(NamedTuple):

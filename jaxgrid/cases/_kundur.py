@@ -3,8 +3,8 @@
 from typing import Any
 
 from .. import devices as d
-from ..grid._case import Case
-from ..grid._records import Bus, Generator, Line, Load, Shunt, Transformer
+from ..grid import Case
+from ..grid.case import Bus, Generator, Line, Load, Shunt, Transformer
 
 _UNITS = ((1, 6.5, 1.03, 5), (2, 6.5, 1.01, 6), (3, 6.175, 1.03, 11), (4, 6.175, 1.01, 10))
 _LINES = ((5, 25, 1), (6, 10, 1), (7, 110, 2), (8, 110, 2), (9, 10, 1), (10, 25, 1))

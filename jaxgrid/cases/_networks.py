@@ -7,9 +7,8 @@ al., "Continuous-time echo state networks for predicting power system dynamics" 
 from dataclasses import replace
 from typing import TypeVar
 
-from ..grid._case import Case
-from ..grid._live import live_grid
-from ..grid._records import Branch, Bus, Generator, Line, Load, Transformer
+from ..grid import Case
+from ..grid.case import Branch, Bus, Generator, Line, Load, Transformer
 
 Record = TypeVar("Record", Bus, Generator, Load, Branch)
 
@@ -91,7 +90,7 @@ def _doubled(buses: int) -> Case:
         loads=[*half.loads, *(renumbered(load, offset) for load in half.loads)],
         branches=[
             *half.branches,
-            *(renumbered(branch, offset) for branch in live_grid(half).branches),
+            *(renumbered(branch, offset) for branch in half._in_service().branches),
             *(tie(*ends) for ends in _TIES[buses]),
         ],
     )

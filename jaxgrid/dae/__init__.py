@@ -1,6 +1,6 @@
 """Kvaerno methods for `M y' = f(t, y)` inside diffrax, with their derivatives."""
 
-from .._platform import for_platform
+from ..compiling import for_platform
 from ._integrate import Report, integrate
 from ._problem import DAE
 from ._solver import DAETerm, Kvaerno3, Kvaerno4, Kvaerno5

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._platform import on_cpu
+from ..compiling import on_cpu
 from ._border import SparseBorder
 from ._dense_blocks import DenseBlocks
 from ._indexing import add_at

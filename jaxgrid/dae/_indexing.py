@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from .._platform import on_cpu
+from ..compiling import on_cpu
 
 _WASTE = 16  # Entries that a sum may read for each of its terms.
 _UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}

@@ -9,21 +9,23 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from .._rules import first_order_only, zero_tangent
+from ..compiling import Derivative, Shortcut, first_order_only, returned, staged, zero_tangent
 from ._clock import Time
 from ._control import StepControl
-from ._indexing import take
 from ._kernel import in_turn
 from ._loop import Plan, solve
 from ._problem import AbstractDAE, Count, Flag, Scalar, Vector
 from ._sensitivity import Inputs, Replay
 from ._solver import AbstractKvaerno, DAETerm, Kvaerno5
 
+# A single gradient outside `jit` keeps the stages of this many steps, if they fit these bytes.
+_KEPT_STEPS, _KEPT_BYTES = 2048, 2**27
 
+
+@returned
 class Report(NamedTuple):
     """How a solve went.
 
@@ -88,28 +90,26 @@ def integrate(
             each step. Once it is true the solve ends, and is not `ok`.
     """
     plan = Plan(solver or Kvaerno5(), max_steps, tuple(range(len(y0))) if saved is None else saved)
-    settings = rtol, atol, first_step, min_step, max_step
-    return integrate_to_end(plan, dae, y0, ts, settings, stop)[:2]
+    numbers = rtol, atol, first_step, min_step, max_step
+    settings = Settings._make([*(jnp.asarray(x, float) for x in numbers), stop])
+    inputs = jax.tree.map(jnp.asarray, Inputs(dae, jnp.asarray(y0, float), jnp.asarray(ts, float)))
+    samples, (report, _) = _integrate(plan, inputs, lax.stop_gradient(settings))
+    return samples, report
 
 
-def integrate_to_end(
-    plan: Plan,
-    dae: AbstractDAE,
-    y0: Vector,
-    ts: Float[Array, " times"],
-    settings: tuple[ArrayLike, ...],
-    stop: Callable[[Scalar, Vector], Flag] | None,
-) -> tuple[Float[Array, "times saved"], Report, Vector]:
-    """Return `integrate`, and the whole last state, whose derivative is zero.
+class Settings(NamedTuple):
+    """The arguments of `integrate` that steer its steps."""
 
-    `settings` are `rtol`, `atol`, and the first, the shortest and the longest step.
-    """
-    settings = tuple(jnp.asarray(x, float) for x in settings)
-    inputs = Inputs(dae, jnp.asarray(y0, float), jnp.asarray(ts, float))
-    return _integrate(plan, jax.tree.map(jnp.asarray, inputs), lax.stop_gradient((*settings, stop)))
+    rtol: Scalar
+    atol: Scalar
+    first_step: Scalar
+    min_step: Scalar
+    max_step: Scalar
+    stop: Callable[[Scalar, Vector], Flag] | None
 
 
-def _solve(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Any, ...]:
+def _solve(plan: Plan, inputs: Inputs, settings: Settings) -> tuple[Any, Any]:
+    """Return the samples with the report and the last state, and then what derivatives need."""
     dae, y0, ts = inputs
     rtol, atol, *limits = settings
     control: Any = StepControl  # Type checkers take its abstract `norm` for a field.
@@ -127,34 +127,64 @@ def _solve(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Any, 
         factorisations=kept.factorisations,
         iterations=kept.iterations,
     )
-    return record.samples, report, y, record.checkpoints
+    return (record.samples, (report, y)), (*(record.checkpoints or ()), record.taken)
+
+
+def _stride(plan: Plan) -> int:
+    """Return the steps between checkpoints that make the reverse sweep's memory least."""
+    return max(1, round(math.sqrt(plan.max_steps / (plan.solver.tableau.stages + 1))))
+
+
+def _recorded(plan: Plan, inputs: Inputs, settings: Settings) -> tuple[Any, Any]:
+    solve = partial(_solve, plan._replace(stride=_stride(plan)))
+    results, kept = in_turn(solve, *first_order_only((inputs, settings)))
+    report = results[1][0]
+    return results, (report.ok, report.steps, report.step_times, *kept)
+
+
+def _with_stages(plan: Plan, inputs: Inputs, settings: Settings) -> tuple[Any, Any]:
+    each = inputs.y0.size * inputs.y0.dtype.itemsize * (plan.solver.tableau.stages + 1)
+    room = max(1, min(plan.max_steps, _KEPT_STEPS, _KEPT_BYTES // each))
+    return _recorded(plan._replace(room=room), inputs, settings)
+
+
+def _replay(plan: Plan, inputs: Inputs, settings: Settings, record: Any) -> Replay:
+    inputs, (rtol, atol, *_), record = first_order_only((inputs, settings, record))
+    ok, steps, times, extras, checkpoints, _ = record
+    steps, times = jnp.where(ok, steps, 0), Time(times, extras)
+    statics = plan.solver, _stride(plan), plan.saved
+    return Replay(inputs, rtol, atol, times, ok, steps, checkpoints, *statics)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _integrate(plan: Plan, inputs: Inputs, settings: tuple[Any, ...]) -> tuple[Any, ...]:
-    return in_turn(partial(_solve, plan), inputs, settings)[:3]
+def _integrate(plan: Plan, inputs: Inputs, settings: Settings) -> tuple[Any, Any]:
+    return in_turn(partial(_solve, plan), inputs, settings)[0]
 
 
 @_integrate.defjvp
 def _integrate_jvp(plan: Plan, primals: Any, tangents: Any) -> Any:
-    inputs, settings = first_order_only(primals)
-    # This many steps between checkpoints make the reverse sweep's memory least.
-    stride = max(1, round(math.sqrt(plan.max_steps / (plan.solver.tableau.stages + 1))))
-    recorded = partial(_solve, plan._replace(stride=stride))
-    samples, report, y, (extras, checkpoints) = in_turn(recorded, inputs, settings)
-    steps = jnp.where(report.ok, report.steps, 0)
-    replay = Replay(
-        inputs,
-        settings[0],
-        settings[1],
-        Time(report.step_times, extras),
-        steps,
-        checkpoints,
-        plan.solver,
-        stride,
-        plan.saved,
-    )
+    inputs, settings = primals
+    results, record = _recorded(plan, inputs, settings)
     d_inputs = eqx.filter(tangents[0], jax.tree.map(eqx.is_inexact_array, inputs))
-    unmoved = take(d_inputs.y0, np.asarray(plan.saved, int))
-    d_samples = jnp.where(report.ok & (steps == 0), unmoved, replay.tangent(d_inputs))
-    return (samples, report, y), (d_samples, *jax.tree.map(zero_tangent, (report, y)))
+    d_samples = _replay(plan, inputs, settings, record).tangent(d_inputs)
+    return results, (d_samples, jax.tree.map(zero_tangent, results[1]))
+
+
+@staged(
+    in_turn=True,
+    derivative=Derivative(
+        _recorded,
+        lambda *args: _replay(*args[:-1]).forward(args[-1]),
+        lambda *args: _replay(*args[:-1]).reverse(args[-1]),
+        Shortcut(
+            _with_stages,
+            lambda record: int(record[1]) <= len(record[-1].y),
+            lambda *args: _replay(*args[:-1]).reverse(args[-1], args[-2][-1]),
+        ),
+    ),
+)
+def integration(
+    plan: Plan, inputs: Inputs, settings: Settings
+) -> tuple[Float[Array, "times saved"], tuple[Report, Vector]]:
+    """Return `integrate` with the whole last state, for a DAE that closes over no array."""
+    return _integrate(plan, inputs, settings)

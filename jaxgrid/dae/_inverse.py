@@ -7,7 +7,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
-from .._platform import on_cpu
+from ..compiling import on_cpu
 from ._kernel import in_kernel
 
 Matrices: TypeAlias = Float[Array, "*batch n n"]

@@ -18,7 +18,7 @@ from jax.custom_batching import sequential_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
-from .._platform import on_cpu
+from ..compiling import on_cpu, pruned
 from ._plain import AS_LOOPS, NeedsLibrary
 
 Result = TypeVar("Result")
@@ -103,7 +103,8 @@ def _evaluate(jaxpr: Jaxpr, constants: list[Any], leaves: list[Any]) -> list[Any
 def _called(function: Callable[..., Any], args: Any, compiled: Callable[[Jaxpr], Any]) -> Any:
     """Trace a function, and return `compiled(jaxpr)(constants, leaves)` as its result."""
     program, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-    results = sequential_vmap(compiled(program.jaxpr))(list(program.consts), jax.tree.leaves(args))
+    jaxpr, constants = pruned(program)
+    results = sequential_vmap(compiled(jaxpr))(constants, jax.tree.leaves(args))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 

@@ -15,13 +15,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._platform import on_cpu
+from ..compiling import on_cpu
 from ._control import Control, StepControl
 from ._indexing import take
 from ._kernel import in_kernel
 from ._newton import Kept
 from ._problem import AbstractFactors, Flag, Vector
-from ._record import Record
+from ._record import Record, Taken
 from ._renewal import select
 from ._solver import AbstractKvaerno, Carried, DAETerm, estimate_error
 from ._stages import Progress, begin_stages, solve_stages, work_on_stages
@@ -34,12 +34,14 @@ class Plan(NamedTuple):
     Attributes:
         saved: Positions of the sampled unknowns.
         stride: Steps between checkpoints, if any are kept.
+        room: For how many steps the stages are kept.
     """
 
     solver: AbstractKvaerno
     max_steps: int
     saved: tuple[int, ...]
     stride: int | None = None
+    room: int = 0
 
 
 class Work(NamedTuple):
@@ -85,6 +87,10 @@ class _Rounds(diffrax.AbstractAdjoint):
     def _blank(self, control: Control, y0: Vector) -> Work:
         plan = self.plan
         record = Record.empty(self.ts, y0, len(plan.saved), plan.max_steps, plan.stride)
+        if plan.room:
+            record = record._replace(
+                taken=Taken.table(plan.room, plan.solver.tableau.stages, len(y0))
+            )
         work = Work(*plan.solver.blank(self.term, self.ts[0], y0), None, record)
         if on_cpu():
             return work
@@ -117,14 +123,19 @@ class _Rounds(diffrax.AbstractAdjoint):
                 step.curve(progress.K, np.asarray(self.plan.saved, int)),
             )
             state = judge(eqx.tree_at(lambda s: s.solver_state, state, (y1, error)))
+            # diffrax's own end of the next step goes unused, and is long to compile.
+            state = eqx.tree_at(lambda s: s.tnext, state, state.controller_state.end.t)
             accepted = solved & state.controller_state.accepted
             # After a rejection the factors are not those that the last accepted step left.
             old = work.carried._replace(cache=work.carried.cache._replace(h=-jnp.ones(())))
             carried = select(accepted, Carried.after(progress, control.piece), old)
             return state, accepted, curve, carried
 
+        taken = Taken(state.y, step.restart, step.free, progress.K)
         state, accepted, curve, carried = in_kernel(finish, state)
-        record = work.record.add(accepted, control, curve, state.y, self.ts, self.plan.stride)
+        record = work.record.add(
+            accepted, control, curve, taken, state.y, self.ts, self.plan.stride
+        )
         return state, Work(factors, carried, None if on_cpu() else progress, record)
 
     def loop(

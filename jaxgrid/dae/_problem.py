@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .._platform import on_cpu
+from ..compiling import on_cpu
 from ._inverse import invert
 
 Scalar: TypeAlias = Float[Array, ""]

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._platform import on_cpu
+from ..compiling import on_cpu, returned
 from ._clock import Time
 from ._control import Control
-from ._problem import Count, Flag, Vector, count_before
+from ._problem import Count, Flag, Mask, Vector, count_before
 from ._tableau import polynomial
 
 _WINDOW = 32  # Samples that an accelerator writes at once.
@@ -23,6 +23,22 @@ def _put(table: Array, row: Array, wanted: Array, value: Array) -> Array:
     )
 
 
+@returned
+class Taken(NamedTuple):
+    """What fixes a step besides its number: its start, its two switches and its slopes."""
+
+    y: Vector
+    restart: Flag
+    free: Mask
+    K: Float[Array, "stages n"]
+
+    @staticmethod
+    def table(rows: int, stages: int, n: int) -> "Taken":
+        """Return room for several."""
+        flags = jnp.zeros(rows, bool), jnp.zeros((rows, n), bool)
+        return Taken(jnp.zeros((rows, n)), *flags, jnp.zeros((rows, stages, n)))
+
+
 class Record(NamedTuple):
     """The results so far.
 
@@ -31,12 +47,14 @@ class Record(NamedTuple):
         times: The start, then the end of each accepted step.
         checkpoints: For derivatives: the `extra` of each of those times, and the state every
             `stride` steps.
+        taken: For derivatives too: the first steps, as many as it has room for.
     """
 
     samples: Float[Array, "times saved"]
     sampled: Count
     times: Float[Array, " max_steps+1"]
     checkpoints: tuple[Float[Array, " max_steps+1"], Float[Array, "checkpoints n"]] | None
+    taken: Taken | None = None
 
     @staticmethod
     def empty(ts: Array, y0: Vector, n_saved: int, max_steps: int, stride: int | None) -> "Record":
@@ -50,6 +68,7 @@ class Record(NamedTuple):
         accepted: Flag,
         step: Control,
         curve: Float[Array, "5 saved"],
+        taken: Taken,
         y1: Vector,
         ts: Float[Array, " times"],
         stride: int | None,
@@ -74,4 +93,7 @@ class Record(NamedTuple):
         state = (self.samples, self.sampled)
         state = state if on_cpu() else write(state)  # It spares most steps a test on the host.
         samples, _ = lax.while_loop(lambda state: eqxi.unvmap_any(state[1] < due), write, state)
-        return Record(samples, due, _put(self.times, n, accepted, step.end.t), checkpoints)
+        table = self.taken and jax.tree.map(
+            lambda x, row: _put(x, n - 1, accepted, row), self.taken, taken
+        )
+        return Record(samples, due, _put(self.times, n, accepted, step.end.t), checkpoints, table)

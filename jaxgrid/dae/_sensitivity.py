@@ -26,6 +26,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from ._clock import Time
+from ._indexing import take
 from ._kernel import in_kernel, in_turn
 from ._newton import Iterate, Problem, Search, newton, rms
 from ._problem import (
@@ -40,6 +41,7 @@ from ._problem import (
     Vector,
     count_before,
 )
+from ._record import Taken
 from ._renewal import select
 from ._solver import AbstractKvaerno, Carried, DAETerm
 from ._stages import Cache
@@ -53,15 +55,6 @@ class Inputs(NamedTuple):
     dae: AbstractDAE
     y0: Vector
     ts: Float[Array, " times"]
-
-
-class _Taken(NamedTuple):
-    """What fixes a step besides its number: its start, its two switches and its slopes."""
-
-    y: Vector
-    restart: Flag
-    free: Mask
-    K: Float[Array, "stages n"]
 
 
 def _add(a: Any, b: Any) -> Any:
@@ -92,6 +85,7 @@ class Replay(eqx.Module):
 
     Attributes:
         times: The start, then the end of each accepted step.
+        ok: Whether the solve succeeded.
         steps: How many steps to differentiate: none after a failure.
         checkpoints: The state every `stride` steps.
         saved: Positions of the sampled unknowns.
@@ -101,6 +95,7 @@ class Replay(eqx.Module):
     rtol: Scalar
     atol: Scalar
     times: Time
+    ok: Flag
     steps: Count
     checkpoints: Float[Array, "checkpoints n"]
     solver: AbstractKvaerno = eqx.field(static=True)
@@ -111,8 +106,8 @@ class Replay(eqx.Module):
         """Return the tangent of the samples, as a linear map that JAX can transpose.
 
         `custom_linear_solve` is JAX's one public way to pair a map with its transpose under
-        `vmap`. It wants a square map, hence the padding. It reads its first argument for second
-        derivatives only, and those are refused.
+        `vmap` for equations that may close over arrays. It wants a square map, hence the padding.
+        It reads its first argument for second derivatives only, and those are refused.
         """
         flat, unravel = ravel_pytree(d_inputs)
         shape = (len(self.inputs.ts), len(self.saved))
@@ -123,13 +118,31 @@ class Replay(eqx.Module):
 
         padded = lax.custom_linear_solve(
             lambda x: x,
-            pad(jnp.where(self.steps > 0, flat, 0)),
-            lambda _, x: pad(in_turn(Replay._forward, self, unravel(x[:n_in]))),
-            lambda _, x: pad(
-                ravel_pytree(in_turn(Replay._reverse, self, x[:n_out].reshape(shape)))[0]
-            ),
+            pad(flat),
+            lambda _, x: pad(self.forward(unravel(x[:n_in]))),
+            lambda _, x: pad(ravel_pytree(self.reverse(x[:n_out].reshape(shape)))[0]),
         )
         return padded[:n_out].reshape(shape)
+
+    def forward(self, d_inputs: Inputs) -> Float[Array, "times saved"]:
+        """Return the tangent of the samples. A solve with no step gives its start for each."""
+        d_samples = in_turn(Replay._forward, self, self._if_stepped(d_inputs))
+        return jnp.where(self._unmoved(), self._start(d_inputs.y0), d_samples)
+
+    def reverse(self, g_samples: Float[Array, "times saved"], kept: Taken | None = None) -> Inputs:
+        """Return the transpose of `forward`. With all steps `kept`, none is taken again."""
+        g = self._if_stepped(in_turn(Replay._reverse, self, g_samples, kept))
+        g_start = jnp.where(self._unmoved(), g_samples.sum(axis=0), 0)
+        return g._replace(y0=g.y0 + jax.linear_transpose(self._start, g.y0)(g_start)[0])
+
+    def _if_stepped(self, change: Inputs) -> Inputs:
+        return jax.tree.map(lambda x: jnp.where(self.steps > 0, x, 0), change)
+
+    def _unmoved(self) -> Flag:
+        return self.ok & (self.steps == 0)
+
+    def _start(self, y: Vector) -> Float[Array, " saved"]:
+        return take(y, np.asarray(self.saved, int))
 
     def _varied(self) -> Inputs:
         return eqx.filter(self.inputs, eqx.is_inexact_array)
@@ -144,7 +157,7 @@ class Replay(eqx.Module):
         passed = [count_before(breaks, start.t, inclusive) for inclusive in (False, True)]
         return jnp.where(n == 0, *passed), start, end.since(start)
 
-    def _step(self, n: Count, taken: _Taken, dae: AbstractDAE, ends: Array, y: Vector) -> Step:
+    def _step(self, n: Count, taken: Taken, dae: AbstractDAE, ends: Array, y: Vector) -> Step:
         """Return step `n` as a function of the DAE, the first and last time, and its start.
 
         A step keeps its place between the two breaks around it, which gives the derivative in a
@@ -166,14 +179,12 @@ class Replay(eqx.Module):
         """Return the next state and first slope, and the arguments of `_sample`."""
         return step.end(K), K[-1], (step.t0, step.h, step.curve(K, np.asarray(self.saved, int)))
 
-    def _retake(
-        self, n: Count, y: Vector, carried: Any, wanted: Flag
-    ) -> tuple[_Taken, Vector, Any]:
+    def _retake(self, n: Count, y: Vector, carried: Any, wanted: Flag) -> tuple[Taken, Vector, Any]:
         piece, start, h = self._span(n)
         step, factors, progress = self.solver.advance(
             self._term(), piece, start.t, h, y, carried, wanted
         )
-        taken, y1 = _Taken(y, step.restart, step.free, progress.K), step.end(progress.K)
+        taken, y1 = Taken(y, step.restart, step.free, progress.K), step.end(progress.K)
         return taken, jnp.where(wanted, y1, y), (factors, Carried.after(progress, piece))
 
     def _refine(
@@ -269,11 +280,24 @@ class Replay(eqx.Module):
         state = (y0, blank, d_inputs.y0, jnp.zeros_like(y0), jnp.zeros((len(ts), len(self.saved))))
         return lax.fori_loop(0, eqxi.unvmap_max(self.steps), advance, state)[-1]
 
-    def _reverse(self, g_samples: Float[Array, "times saved"]) -> Inputs:
+    def _reverse(self, g_samples: Float[Array, "times saved"], kept: Taken | None) -> Inputs:
         _, y0, ts = self.inputs
         blank = self.solver.blank(self._term(), ts[0], y0)
         longest = eqxi.unvmap_max(self.steps)
         stretches = -(-longest // self.stride)
+        zeros = jax.tree.map(jnp.zeros_like, (self._varied(), y0))
+        adjoint = *zeros, (blank[0], blank[1].cache)
+
+        def sweep(start: Count | int, length: Count, record: Taken, adjoint: Any) -> Any:
+            def step(back: Count, adjoint: Any) -> Any:
+                i = length - 1 - back
+                taken = jax.tree.map(lambda r: r[i], record)
+                return self._reverse_step(start + i, taken, g_samples, *adjoint)
+
+            return lax.fori_loop(0, length, step, adjoint)
+
+        if kept is not None:
+            return sweep(0, longest, kept, adjoint)[0]
 
         def stretch(back: Count, state: Any) -> Any:
             record, adjoint = state
@@ -286,27 +310,15 @@ class Replay(eqx.Module):
                 taken, y, carried = self._retake(start + i, y, carried, start + i < self.steps)
                 return y, carried, jax.tree.map(lambda r, x: r.at[i].set(x), record, taken)
 
-            def sweep(back: Count, adjoint: Any) -> Any:
-                i = length - 1 - back
-                taken = jax.tree.map(lambda r: r[i], record)
-                return self._reverse_step(start + i, taken, g_samples, *adjoint)
-
             y = jnp.where(start < self.steps, self.checkpoints[index], y0)
             record = lax.fori_loop(0, length, retake, (y, blank, record))[-1]
-            return record, lax.fori_loop(0, length, sweep, adjoint)
+            return record, sweep(start, length, record, adjoint)
 
-        K = jnp.zeros((self.solver.tableau.stages, len(y0)))
-        one = _Taken(y0, jnp.array(True), blank[1].cache.free, K)
-        record = jax.tree.map(lambda x: jnp.zeros((self.stride, *x.shape), x.dtype), one)
-        adjoint = (
-            jax.tree.map(jnp.zeros_like, self._varied()),
-            jnp.zeros_like(y0),
-            (blank[0], blank[1].cache),
-        )
+        record = Taken.table(self.stride, self.solver.tableau.stages, len(y0))
         return lax.fori_loop(0, stretches, stretch, (record, adjoint))[1][0]
 
     def _reverse_step(
-        self, n: Count, taken: _Taken, g_samples: Array, g: Inputs, g_slope: Vector, kept: Any
+        self, n: Count, taken: Taken, g_samples: Array, g: Inputs, g_slope: Vector, kept: Any
     ) -> tuple[Inputs, Vector, Any]:
         """Pull cotangents back through step `n`; `g.y0` is that of the running state."""
         wanted, ts, K = n < self.steps, self.inputs.ts, taken.K

@@ -13,7 +13,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from .._errors import by_precision
+from ..common import by_precision
 from ._kernel import in_kernel
 from ._newton import (
     Iterate,

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._errors import by_precision
+from ..common import by_precision
 from ._border import DenseBorder, SparseBorder
 from ._indexing import sum_by, take
 from ._problem import Matrix, Vector

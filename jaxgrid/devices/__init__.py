@@ -1,6 +1,8 @@
 """The equations of one unit: machines, inverters, their controls, and the contract they follow."""
 
 from . import psse
+from ._blocks import Blocks
+from ._diagram import AbstractDiagram, flag
 from ._droop_units import DroopGenerator, DroopInverter
 from ._exciters import ExciterTypeI, ExciterTypeII, IntegratorExciter
 from ._filters import LCLFilter
@@ -18,6 +20,7 @@ from ._model import (
     non_negative,
     positive,
     set_point,
+    signed,
     steppable,
 )
 from ._outer_loops import DroopControl, PowerControl, VirtualInertiaControl
@@ -28,8 +31,10 @@ from ._units import ConverterPlant, IdealSource, Inverter, SynchronousGenerator
 
 __all__ = [
     "AbstractAssembly",
+    "AbstractDiagram",
     "AbstractModel",
     "AndersonFouadMachine",
+    "Blocks",
     "ClassicalMachine",
     "ConverterPlant",
     "CurrentModeControl",
@@ -59,10 +64,12 @@ __all__ = [
     "SynchronousGenerator",
     "VirtualInertiaControl",
     "VoltageModeControl",
+    "flag",
     "limit",
     "non_negative",
     "positive",
     "psse",
     "set_point",
+    "signed",
     "steppable",
 ]

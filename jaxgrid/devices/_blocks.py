@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from ._model import Limit, Signals
-from ._nonlinear import clip, nonzero
+from ._nonlinear import clip, dead_band, excess_field, nonzero
 from ._phasor import Phasor, Scalar
 
 # A lower and an upper limit: the name of a parameter, a value, or `None`.
@@ -24,7 +24,10 @@ _FAR = 1e30
 
 
 class Blocks:
-    """One evaluation of a model's diagram.
+    """The blocks of one evaluation of a diagram.
+
+    A block with a state takes that state's `name` first. Its limits, `ends`, are a lower and an
+    upper one, each the name of a parameter, a value, or `None`. Times are in seconds.
 
     *At rest* a state that has no value yet takes its steady one, and a limit is noted instead of
     applied, so that one pass finds the whole starting state and all that it needs of the limits.
@@ -43,11 +46,32 @@ class Blocks:
         self.limits: list[Limit] = []
         self.regime: Int[Array, ""] | None = None
         self._excess: dict[str, Scalar] = {}
+        self._read: set[str] = set()
+
+    def _value(self, name: str) -> Scalar:
+        self._read.add(name)
+        try:
+            return self.values[name]
+        except KeyError:
+            raise ValueError(
+                f"{type(self._model).__name__} has no starting value for its state {name!r}. "
+                "Return one from `rest`."
+            ) from None
 
     def _note(self, acting: Any) -> None:
         bit = jnp.asarray(acting, jnp.int32)
         # With an odd base, no limiter is lost when the number wraps around.
         self.regime = bit if self.regime is None else 3 * self.regime + bit
+
+    @staticmethod
+    def dead_band(u: Scalar, lower: Scalar, upper: Scalar) -> Scalar:
+        """Return how far `u` lies outside the band."""
+        return dead_band(u, lower, upper)
+
+    @staticmethod
+    def saturation(x: Scalar, e1: Scalar, s1: Scalar, e2: Scalar, s2: Scalar) -> Scalar:
+        """Return $x S(x)$ for a quadratic $S$ through $S(e_1) = s_1$ and $S(e_2) = s_2$."""
+        return excess_field(x, e1, s1, e2, s2)
 
     def require(self, quantity: str, value: Scalar, ends: Ends) -> None:
         """Note that the unit can only start with `value` between the ends that are parameters."""
@@ -74,7 +98,7 @@ class Blocks:
 
     def state(self, name: str, ends: Ends | None = None, scale: Scalar | None = None) -> Scalar:
         """Return a state, within its non-windup limits. At rest its value must be known."""
-        x = self.values[name]
+        x = self._value(name)
         if ends is None:
             return x
         y = self.limit(name.upper(), x, ends, scale)
@@ -175,7 +199,7 @@ class Blocks:
 
         `steady` is the error at rest, which can differ from zero only if $K_i$ is zero.
         """
-        free = Kp * error + self.values[name]
+        free = Kp * error + self._value(name)
         y = self.limit(name.upper(), free, ends)
         rate, pull = Ki * (error - steady), (free - y) / _GRIP
         # On the limit the integrator may need only a part of its rate to stay there.

@@ -1,4 +1,4 @@
-"""Models that are written as one block diagram."""
+"""Models that are written as one block diagram, and their records in a `.dyr` file."""
 
 import abc
 import copy
@@ -6,10 +6,10 @@ import dataclasses
 from collections import defaultdict, namedtuple
 from collections.abc import Mapping
 from functools import cache
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import equinox as eqx
-from jaxtyping import Array, Int
 
 from ._blocks import Blocks
 from ._model import AbstractModel, Named, Signals, Start
@@ -17,7 +17,7 @@ from ._phasor import Phasor, Scalar
 
 
 def flag(*allowed: int, **kwargs: Any) -> Any:
-    """Declare a whole number that chooses a model's structure."""
+    """Declare a whole number that chooses a model's structure, with the values that it may have."""
     return eqx.field(static=True, metadata={"allowed": allowed}, **kwargs)
 
 
@@ -37,14 +37,35 @@ class _AnySignals(Signals):
         return Phasor(1.0, 0.0) if name in ("voltage", "remote_voltage", "injection") else 1.0
 
 
+class _FieldOrder:
+    """The names of a class's positional fields."""
+
+    def __get__(self, _: Any, kind: Any) -> str:
+        return " ".join(field.name for field in dataclasses.fields(kind) if not field.kw_only)
+
+
 class AbstractDiagram(AbstractModel[Any]):
     """A model whose states, masses and limits all follow from `diagram`.
 
+    With a `slot`, `jg.read` and `jg.write_dyr` take it as a record under its class's name.
+
     Attributes:
-        record: Its fields in the order of a `.dyr` record.
+        slot: The field of a `SynchronousGenerator` or a `ConverterPlant` that it fills. The record
+            of a `"machine"` also holds its shaft's `H` and `D`.
+        record: The names of the record's values; by default, its positional fields in order. The
+            last ones may be left out if their fields have defaults. A value with no field is
+            skipped, but a `bus` other than the unit's own sets the flag `remote`.
+        unused: What to write for values with no field, where that is not zero. Those given as text
+            may be any text in a file.
+        unsupported: For each form that the model lacks, the values that ask for it unless zero.
+        locks: Groups of limits that hold a signal still if all are zero. The reader warns of them.
     """
 
-    record: ClassVar[str]
+    slot: ClassVar[str | None] = None
+    record: ClassVar[Any] = _FieldOrder()
+    unused: ClassVar[Mapping[str, float | str]] = MappingProxyType({})
+    unsupported: ClassVar[Mapping[str, str]] = MappingProxyType({})
+    locks: ClassVar[tuple[str, ...]] = ()
 
     def __check_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -59,13 +80,31 @@ class AbstractDiagram(AbstractModel[Any]):
     def diagram(self, b: Blocks, s: Signals) -> Named:
         """Pass the signals through the blocks, and return the outputs."""
 
-    @abc.abstractmethod
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         """Return the set-points, and the steady states that `diagram` reads before it drives."""
+        return Start({})
 
-    def _pass(self, x: Any, s: Signals) -> tuple[Blocks, Named]:
+    def _pass(self, x: Any, s: Signals) -> dict[str, Any]:
         b = Blocks(self, x._asdict(), at_rest=False)
-        return b, self.diagram(b, s)
+        outputs = self.diagram(b, s)
+        return {"output": outputs, "rate": _as_state(b.rates), "mass": b.masses, "regime": b.regime}
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(AbstractDiagram, method)
+
+    def _early(self, x: Any, s: Signals) -> dict[str, Any]:
+        if self._overrides("outputs"):
+            return super()._early(x, s)
+        return self._pass(x, s)
+
+    def _late(self, x: Any, s: Signals) -> dict[str, Any]:
+        found = self._pass(x, s) if self._overrides("outputs") else {}
+        found.pop("output", None)
+        if self._overrides("dynamics"):
+            found["rate"] = self.dynamics(x, s)
+        if self._overrides("mass"):
+            found["mass"] = self.mass()
+        return found | {"bound": self.bounds(x, s)}
 
     def initialize(self, s: Signals) -> Start[Any]:
         start, settled = self.rest(s), copy.copy(self)
@@ -73,18 +112,19 @@ class AbstractDiagram(AbstractModel[Any]):
             object.__setattr__(settled, name, value)
         b = Blocks(settled, dict(start.state), at_rest=True)
         signals = {**settled.diagram(b, s._joined(start.signals)), **start.signals}
-        state = _as_state({name: b.values[name] for name in b.rates})
+        if undriven := sorted(b._read - set(b.rates)):
+            raise ValueError(
+                f"{type(self).__name__} reads the state {undriven[0]!r}, which has no equation. "
+                "Give it one with `b.drive` or a block."
+            )
+        state = _as_state({name: b._value(name) for name in b.rates})
         return Start(state, start.set_points, signals, (*start.limits, *b.limits))
 
     def outputs(self, x: Any, s: Signals) -> Named:
-        return self._pass(x, s)[1]
+        return self._pass(x, s)["output"]
 
     def dynamics(self, x: Any, s: Signals) -> Any:
-        return _as_state(self._pass(x, s)[0].rates)
-
-    def _dynamics_and_regime(self, x: Any, s: Signals) -> tuple[Any, Int[Array, ""] | None]:
-        b, _ = self._pass(x, s)
-        return _as_state(b.rates), b.regime
+        return self._pass(x, s)["rate"]
 
     def mass(self) -> Mapping[str, Scalar]:
         b = Blocks(self, defaultdict(lambda: 1.0), at_rest=False)

@@ -7,8 +7,7 @@ names, 1 marks a transient quantity and 2 a subtransient one. Time constants are
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import equinox as eqx
-
+from ._choices import choice, choose
 from ._model import AbstractModel, Named, Signals, Start, non_negative, positive, set_point
 from ._nonlinear import saturation
 from ._phasor import Phasor, Scalar
@@ -95,11 +94,13 @@ class RoundRotorMachine(AbstractModel[RoundRotorState]):
     r: Scalar = non_negative(default=0.0)
     s10: Scalar = non_negative(default=0.0)
     s12: Scalar = non_negative(default=0.0)
-    exponential: bool = eqx.field(static=True, default=False)
+    exponential: bool = choice(False, True, default=False)
 
     def _saturation(self, emf: Phasor) -> tuple[Scalar, Scalar]:
         """Return the saturation of the d axis and of the q axis."""
-        d = saturation(abs(emf), self.s10, self.s12, self.exponential)
+        d = choose(
+            self.exponential, lambda yes: saturation(abs(emf), self.s10, self.s12, bool(yes))
+        )
         return d, d * (self.xq - self.xl) / (self.xd - self.xl)
 
     def _stator(self, x: RoundRotorState, s: Signals) -> tuple[Phasor, Phasor, Scalar, Scalar]:
@@ -172,14 +173,18 @@ class SalientPoleMachine(AbstractModel[SalientPoleState]):
     r: Scalar = non_negative(default=0.0)
     s10: Scalar = non_negative(default=0.0)
     s12: Scalar = non_negative(default=0.0)
-    exponential: bool = eqx.field(static=True, default=False)
+    exponential: bool = choice(False, True, default=False)
 
     def _saturation(self, eq1: Scalar, emf: Phasor) -> tuple[Scalar, Scalar]:
         """Return the field current that saturation adds, and the saturation of the q axis."""
-        if not self.exponential:
-            return saturation(eq1, self.s10, self.s12, False) * eq1, 0.0
-        d = saturation(abs(emf), self.s10, self.s12, True)
-        return d * emf.imag, d * (self.xq - self.xl) / (self.xd - self.xl)
+
+        def curve(exponential: int) -> tuple[Scalar, Scalar]:
+            if not exponential:
+                return saturation(eq1, self.s10, self.s12, False) * eq1, 0.0
+            d = saturation(abs(emf), self.s10, self.s12, True)
+            return d * emf.imag, d * (self.xq - self.xl) / (self.xd - self.xl)
+
+        return choose(self.exponential, curve)
 
     def _stator(self, x: SalientPoleState, s: Signals) -> tuple[Phasor, Phasor, Scalar, Scalar]:
         """Return the EMF, the current, the field current and the saturation of the q axis."""

@@ -6,7 +6,6 @@ from types import MappingProxyType
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 import equinox as eqx
-from jaxtyping import Array, Int
 
 from ._phasor import Phasor, Scalar
 
@@ -25,9 +24,9 @@ def non_negative(**kwargs: Any) -> Any:
     return eqx.field(metadata={"kind": "non_negative"}, **kwargs)
 
 
-def signed() -> Any:
+def signed(**kwargs: Any) -> Any:
     """Declare a parameter of either sign, where a bare field would seem to follow a default."""
-    return eqx.field()
+    return eqx.field(**kwargs)
 
 
 def limit(**kwargs: Any) -> Any:
@@ -52,12 +51,15 @@ class MissingSignalError(AttributeError):
 class Signals:
     """What a model sees, by attribute. The outputs of the unit's parts join those below.
 
+    A device with named terminals finds each one's `voltage` and `injection` under its name, as in
+    `s.rectifier.voltage`.
+
     Attributes:
         voltage: The bus voltage, pu, in the network frame.
         remote_voltage: That of the second bus, for a branch or a unit with a `remote_bus`.
         frame_speed: The speed of the network frame, pu. In `initialize`, the steady speed.
         base_speed: The nominal angular frequency, rad/s.
-        rating: A generator's base power, MVA.
+        rating: The unit's base power, MVA: a generator's own, and otherwise the system's.
         injection: The current into the bus, pu of the unit's rating. `initialize` is given it.
     """
 
@@ -69,20 +71,23 @@ class Signals:
     injection: Phasor
 
     def __init__(self, **signals: Any) -> None:
-        self._signals = signals
-        self._read: set[str] = set()
+        self._signals, self._terminal = signals, ""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in self._signals:
+        if name.startswith("_"):
             raise MissingSignalError(name)
-        self._read.add(name)
-        return self._signals[name]
+        name = self._terminal + name
+        if name in self._signals:
+            return self._signals[name]
+        if f"{name}.voltage" not in self._signals:
+            raise MissingSignalError(name)
+        terminal = Signals(**self._signals)
+        terminal._terminal = f"{name}."
+        return terminal
 
     def _joined(self, more: Named) -> "Signals":
         """Return these signals and some more."""
-        joined = Signals(**{**self._signals, **more})
-        joined._read = self._read
-        return joined
+        return Signals(**{**self._signals, **more})
 
 
 class Limit(eqx.Module):
@@ -117,6 +122,12 @@ class AbstractModel(eqx.Module, Generic[State]):
     `None`. A model that gives the output `injection` is a whole device.
 
     Attributes:
+        terminals: The names of a device's connections, whose outputs are then such as
+            `"rectifier.injection"`. A terminal with no injection only measures. Without names, a
+            device has `voltage` and `injection`, and at any second bus `remote_voltage` and
+            `remote_injection`.
+        zero_when_open: Whether the states are zero while the unit is out of service, as a line's
+            current is. Otherwise they keep their values.
         rotating: The states measured in the network frame: its angles and its phasors.
         internal: The outputs and states that only serve the equations, and are left out of results.
         role: How the unit sets the network frame. A `"machine"` has the parameter `H` and the
@@ -125,6 +136,8 @@ class AbstractModel(eqx.Module, Generic[State]):
             voltage, and trips once its island has no other kind of generator.
     """
 
+    terminals: ClassVar[tuple[str, ...]] = ()
+    zero_when_open: ClassVar[bool] = False
     rotating: ClassVar[tuple[str, ...]] = ()
     internal: ClassVar[tuple[str, ...]] = ()
     role: ClassVar[Role] = None
@@ -143,12 +156,19 @@ class AbstractModel(eqx.Module, Generic[State]):
             raise NotImplementedError(f"{type(self).__name__} has a state, so it needs `dynamics`.")
         return x
 
-    def _dynamics_and_regime(self, x: State, s: Signals) -> tuple[State, Int[Array, ""] | None]:
-        """Return `dynamics`, and a number that tells the solver which limiters act."""
-        return self.dynamics(x, s), None
+    def _early(self, x: State, s: Signals) -> dict[str, Any]:
+        """Return, by group, the results that follow from the outputs of the parts before it."""
+        return {"output": self.outputs(x, s)}
+
+    def _late(self, x: State, s: Signals) -> dict[str, Any]:
+        """Return the other results, given the outputs of all parts."""
+        return {"rate": self.dynamics(x, s), "mass": self.mass(), "bound": self.bounds(x, s)}
 
     def mass(self) -> Mapping[str, Scalar]:
-        """Return the masses that are not 1. A mass of zero makes the state algebraic."""
+        """Return the masses that are not 1. A mass of zero makes the state algebraic.
+
+        The mass of a terminal's voltage is a capacitor, given as its nominal susceptance.
+        """
         return {}
 
     def bounds(self, x: State, s: Signals) -> Mapping[str, tuple[Scalar, Scalar]]:
@@ -161,8 +181,10 @@ class AbstractAssembly(eqx.Module):
 
     Attributes:
         start_order: The same fields in the order in which they are initialised.
+        terminals: As for a model. All its parts see them.
     """
 
+    terminals: ClassVar[tuple[str, ...]] = ()
     start_order: ClassVar[tuple[str, ...]]
 
     def stand_in(self, slot: str) -> AbstractModel[Any] | None:

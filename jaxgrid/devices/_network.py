@@ -3,15 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
-from ._model import (
-    AbstractModel,
-    Named,
-    Signals,
-    Start,
-    non_negative,
-    positive,
-    steppable,
-)
+from ._model import AbstractModel, Named, Signals, Start, non_negative, positive, steppable
 from ._phasor import Phasor, Scalar
 
 
@@ -73,6 +65,7 @@ class DynamicLine(AbstractModel[LineState]):
     b: Scalar = non_negative(default=0.0)
 
     rotating: ClassVar = ("current",)
+    zero_when_open: ClassVar = True
 
     def initialize(self, s: Signals) -> Start[LineState]:
         drop = s.voltage - s.remote_voltage
@@ -90,7 +83,7 @@ class DynamicLine(AbstractModel[LineState]):
         return LineState((s.voltage - s.remote_voltage - drop) * s.base_speed)
 
     def mass(self) -> Mapping[str, Scalar]:
-        return {"current": self.x}
+        return {"current": self.x, "voltage": self.b / 2, "remote_voltage": self.b / 2}
 
 
 class StaticShunt(AbstractModel[None]):

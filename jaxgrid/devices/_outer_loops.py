@@ -10,8 +10,7 @@ $$\dot\theta = \omega_b (\omega_o - \omega_s), \qquad v_o = v_{ref} + k_q (q_{re
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
-import equinox as eqx
-
+from ._choices import choice, choose
 from ._model import AbstractModel, Named, Role, Signals, Start, non_negative, positive, set_point
 from ._phasor import Phasor, Scalar
 
@@ -127,7 +126,7 @@ class PowerControl(AbstractModel[PowerState]):
     Kiq: Scalar = positive()
     wz: Scalar = positive()
     wf: Scalar = positive()
-    crossed: bool = eqx.field(static=True, default=False)
+    crossed: bool = choice(False, True, default=False)
     p_ref: Scalar = set_point()
     q_ref: Scalar = set_point()
 
@@ -136,14 +135,16 @@ class PowerControl(AbstractModel[PowerState]):
 
     def initialize(self, s: Signals) -> Start[PowerState]:
         order, power = s.current_order, s.filter_power
-        P, Q = (order.imag, order.real) if self.crossed else (order.real, -order.imag)
+        P, Q = choose(
+            self.crossed, lambda yes: (order.imag, order.real) if yes else (order.real, -order.imag)
+        )
         x = PowerState(P / self.Kip, power.real, Q / self.Kiq, power.imag)
         return Start(x, {"p_ref": x.pm, "q_ref": x.qm})
 
     def outputs(self, x: PowerState, s: Signals) -> Named:
         P = self.Kpp * (self.p_ref - x.pm) + self.Kip * x.sp
         Q = self.Kpq * (self.q_ref - x.qm) + self.Kiq * x.sq
-        order = Phasor(Q, P) if self.crossed else Phasor(P, -Q)
+        order = choose(self.crossed, lambda yes: Phasor(Q, P) if yes else Phasor(P, -Q))
         return {"control_angle": s.pll_angle, "frequency": s.pll_frequency, "current_order": order}
 
     def dynamics(self, x: PowerState, s: Signals) -> PowerState:

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
-import equinox as eqx
-
+from ._choices import choice, choose
 from ._model import AbstractModel, Named, Role, Signals, Start, positive
 from ._phasor import Scalar
 
@@ -59,12 +58,16 @@ class PowerShaft(AbstractShaft):
         classical: Leave out the division by $\omega$, as GENCLS does.
     """
 
-    classical: bool = eqx.field(static=True, default=False)
+    classical: bool = choice(False, True, default=False)
 
     def initialize(self, s: Signals) -> Start[ShaftState]:
-        power = s.electrical_torque if self.classical else s.electrical_torque * s.frame_speed
+        power = s.electrical_torque * choose(
+            self.classical, lambda yes: 1.0 if yes else s.frame_speed
+        )
         return self._start(s, mechanical_power=power + self.D * (s.frame_speed - 1))
 
     def dynamics(self, x: ShaftState, s: Signals) -> ShaftState:
         power = s.mechanical_power - self.D * (x.omega - 1)
-        return self._swing(x, s, power if self.classical else power / x.omega)
+        return self._swing(
+            x, s, choose(self.classical, lambda yes: power if yes else power / x.omega)
+        )

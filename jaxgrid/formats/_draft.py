@@ -5,10 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..grid._case import Case
-from ..grid._checks import RecordError, check_records
-from ..grid._live import in_service, regulated_bus
-from ..grid._records import Branch, Bus, Line, ThreeWindingTransformer
+from ..grid import Case
+from ..grid.case import (
+    Branch,
+    Bus,
+    Line,
+    RecordError,
+    ThreeWindingTransformer,
+    check_records,
+    in_service,
+    regulated_bus,
+)
 from ._dyr_models import Source
 from ._fields import Fields, error_at
 from ._notes import Notes
@@ -105,9 +112,9 @@ class Draft:
     def _agree_on_voltages(self) -> None:
         """Files let the units that regulate one bus differ, where a power flow needs one value."""
         grid, first = in_service(**self._records), {}
-        live, buses = {g.name for g in grid.generators}, {bus.number for bus in grid.buses}
+        running, buses = {g.name for g in grid.generators}, {bus.number for bus in grid.buses}
         for i, g in enumerate(self._records["generators"]):
-            if g.name not in live or g.v_set is None:
+            if g.name not in running or g.v_set is None:
                 continue
             if regulated_bus(g) not in buses:
                 g = replace(g, regulated_bus=None)

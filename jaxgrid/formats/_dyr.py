@@ -1,20 +1,19 @@
 """Give a case's generators the models of a PSS/E `.dyr` file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from .. import devices as d
-from ..grid._case import Case
-from ..grid._live import live_grid
-from ..grid._records import Generator
-from ._dyr_models import SLOTS, Entry, Source
+from ..grid import Case
+from ..grid.case import Generator
+from ._dyr_layouts import CONTROLS, RecordLayout, record_layouts
+from ._dyr_models import Entry, Source
 from ._dyr_records import DyrRecord, dyr_records
 from ._notes import Notes
 
-_CONTROLS = {True: ("control", "plant"), False: ("exciter", "governor", "stabiliser")}
 _NEEDS = {"stabiliser": "exciter", "plant": "control"}
 _EVENTS = ("TOGGLE", "TOGGLER")  # ANDES writes its events among the models.
 # The name of a load's model ends in its scope: a bus, an owner, a zone, an area, or all.
@@ -22,16 +21,20 @@ _OF_LOADS = re.compile(r"USRLOD|.*(BL|OW|ZN|AR|AL)(U\d)?")
 
 
 class _Reader:
-    def __init__(self, path: Path, case: Case) -> None:
-        grid = live_grid(case)
+    def __init__(self, path: Path, case: Case, layouts: Mapping[str, RecordLayout]) -> None:
+        self._layouts = layouts
+        grid = case._in_service()
         self.notes, self.unsupported = Notes(path), dict[str, list[int]]()
-        self._live, self._buses = {g.name for g in grid.generators}, {b.number for b in grid.buses}
+        self._in_service, self._buses = (
+            {g.name for g in grid.generators},
+            {b.number for b in grid.buses},
+        )
         self._names = {g.name.upper(): g.name for g in case.generators}
         self._names |= {g.name: g.name for g in case.generators}
         self.entries: dict[str, dict[str, Entry]] = {}
 
     def _lacks(self, what: str, record: DyrRecord, unit: str | None) -> None:
-        if unit is None or unit in self._live:
+        if unit is None or unit in self._in_service:
             self.unsupported.setdefault(what, []).append(record.first.line)
         else:
             self._note(
@@ -52,40 +55,40 @@ class _Reader:
                 f"{record.text(0)[:20]!r} and {record.text(1)[:20]!r}. Look for a stray '/' above, "
                 "and start comments with '/'."
             )
-        for fields, i in record.cells[1:] if model not in SLOTS else ():
-            if i == 0 and fields.text(0).isdecimal() and fields.text(1).upper() in SLOTS:
+        for fields, i in record.cells[1:] if model not in self._layouts else ():
+            if i == 0 and fields.text(0).isdecimal() and fields.text(1).upper() in self._layouts:
                 raise record.error(
                     f"this runs on into the {fields.text(1)} of line {fields.line}. End a record "
                     "with '/', and start a comment with one."
                 )
         if model in _EVENTS:
             return self._note("these are events, and are skipped", record, record.text(2))
-        if model not in SLOTS and not record.text(0).isdecimal():
+        if model not in self._layouts and not record.text(0).isdecimal():
             return self._lacks(model, record, None)
         name = f"gen_{abs(record.integer(0, 'the bus'))}_{record.identifier(2)}"
         unit = self._names.get(name) or self._names.get(name.upper())
-        if model not in SLOTS:
+        if model not in self._layouts:
             named = f"{record.text(3)} ({model})" if model.startswith("USR") else model
             return self._lacks(named, record, None if _OF_LOADS.fullmatch(model) else unit)
-        entry = Entry(record)
+        entry = Entry(record, self._layouts[model])
         if unit is None:
             return self._note("these are for no unit of the network, and are skipped", record, name)
         if form := entry.unsupported():
             return self._lacks(form, record, unit)
-        if (zeros := entry.locks()) and unit in self._live:
+        if (zeros := entry.locks()) and unit in self._in_service:
             what = f"these have {' = '.join(zeros)} = 0, which is not 'off' but locks a signal"
             self._note(what, record, unit)
-        other = self.entries.setdefault(unit, {}).setdefault(SLOTS[model], entry)
+        other = self.entries.setdefault(unit, {}).setdefault(entry.layout.place, entry)
         if other is not entry:
             raise record.error(
-                f"{unit} has its {SLOTS[model]} already, the {other.model} of line "
+                f"{unit} has its {entry.layout.place} already, the {other.model} of line "
                 f"{other.record.first.line}. Remove one of the two."
             )
 
     def _controls(self, g: Generator, head: Entry, entries: dict[str, Entry]) -> tuple[dict, Any]:
         """Return the parts by slot, and the one other bus that they measure."""
         parts, far = {}, None
-        for slot in _CONTROLS[head.model == "REGCA1"]:
+        for slot in CONTROLS[head.layout.slot]:
             if (entry := entries.pop(slot, None)) is None:
                 continue
             if head.model == "GENCLS" and (slot == "exciter" or head.values["H"] == 0):
@@ -99,9 +102,7 @@ class _Reader:
                     f"{entry.model} measures bus {missing.pop()}, which is not in service."
                 )
             else:
-                parts[slot] = entry.make(
-                    getattr(d.psse, entry.model), **dict.fromkeys(remote, True)
-                )
+                parts[slot] = entry.make(entry.layout.kind, **dict.fromkeys(remote, True))
                 far = next(iter(remote.values()), far)
         for entry in entries.values():
             raise entry.record.error(
@@ -121,12 +122,17 @@ class _Reader:
                 "transformer of the network."
             )
         parts, far = self._controls(g, head, entries)
-        if head.model == "REGCA1":
-            model: Any = d.ConverterPlant(converter=head.make(d.psse.REGCA1), **parts)
+        if head.layout.slot == "converter":
+            model: Any = d.ConverterPlant(converter=head.make(head.layout.kind), **parts)
         elif isinstance(model := head.machine(source), dict):
             model = d.SynchronousGenerator(**model, **parts)
         x2 = head.values.get("x2")
-        if x2 and source.x is not None and abs(source.x - x2) > 1e-3 * x2 and g.name in self._live:
+        if (
+            x2
+            and source.x is not None
+            and abs(source.x - x2) > 1e-3 * x2
+            and g.name in self._in_service
+        ):
             self._note(
                 "these differ in X'' from ZX of the .raw file, and keep X''", head.record, g.name
             )
@@ -139,7 +145,7 @@ class _Reader:
         try:
             return self._modelled(g, source)
         except ValueError:
-            if g.name in self._live:
+            if g.name in self._in_service:
                 raise
             record = next(iter(self.entries[g.name].values())).record
             self._note("these units are out of service, and get no model", record, g.name)
@@ -147,10 +153,14 @@ class _Reader:
 
 
 def read_dyr(
-    path: Path, case: Case, sources: Mapping[str, Source], encoding: str | None
+    path: Path,
+    case: Case,
+    sources: Mapping[str, Source],
+    encoding: str | None,
+    models: Iterable[type],
 ) -> tuple[Case, list[str]]:
     """Return the case with its models, and what the user must be told."""
-    reader = _Reader(path, case)
+    reader = _Reader(path, case, record_layouts(models))
     for record in dyr_records(path, encoding):
         reader.sort(record)
     generators = [reader.modelled(g, sources.get(g.name, Source())) for g in case.generators]

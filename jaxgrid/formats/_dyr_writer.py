@@ -11,34 +11,38 @@ from typing import Any, NamedTuple
 from jaxtyping import ArrayLike
 
 from .. import devices as d
-from .._archive import replacing
-from .._names import select
-from ..grid._blueprint import take_apart
-from ..grid._case import Case
-from ..grid._records import Generator
-from ._dyr_models import SLOTS, Entry, value_names
+from ..common import replacing, select
+from ..devices._parts import take_apart
+from ..grid import Case
+from ..grid.case import Generator
+from ._dyr_layouts import RecordLayout, layout_of_record, record_layouts
+from ._dyr_models import Entry
 from ._dyr_records import dyr_records
 from ._text import decoded, read_bytes
 
 _MACHINES = {d.RoundRotorMachine: ("GENROU", "GENROE"), d.SalientPoleMachine: ("GENSAL", "GENSAE")}
+_LAYOUTS = record_layouts()
 _IN_RAW = ("r", "xd1", "x")  # Where a machine's record lacks these, the network's file has them.
-_UNUSED = {"circuit": "'0'", "Accel": 0.7}  # Any other value that no model holds is zero.
 
 
 class _Written(NamedTuple):
     """A record: those of its values that the case holds, and their paths."""
 
     model: str
+    layout: RecordLayout
     values: dict[str, Any]
     paths: set[str]
 
 
 def _cannot(g: Generator, what: str) -> ValueError:
-    return ValueError(f"A .dyr file cannot hold {what} of {g.name!r}. Use a model of PSS/E's.")
+    return ValueError(
+        f"A .dyr file cannot hold {what} of {g.name!r}. Use a model of PSS/E's, or a diagram "
+        "with a `slot`."
+    )
 
 
-def _record(g: Generator, model: str, parts: dict[str, Any]) -> _Written:
-    names, values, paths = value_names(model), {}, set()
+def _record(g: Generator, model: str, layout: RecordLayout, parts: dict[str, Any]) -> _Written:
+    names, values, paths = layout.names, {}, set()
     for slot, part in parts.items():
         for field in dataclasses.fields(part):
             name, value = field.name, getattr(part, field.name)
@@ -51,24 +55,34 @@ def _record(g: Generator, model: str, parts: dict[str, Any]) -> _Written:
                 continue
             elif name not in _IN_RAW and value != field.default:
                 raise _cannot(g, f"{slot}.{name} = {value}")
-    return _Written(model, values, paths)
+    return _Written(model, layout, values, paths)
+
+
+def _diagram(g: Generator, slot: str, parts: dict[str, Any]) -> _Written:
+    kind = type(parts[slot])
+    if not issubclass(kind, d.AbstractDiagram) or kind.slot != slot:
+        raise _cannot(g, f"the {kind.__name__}")
+    return _record(g, kind.__name__.upper(), layout_of_record(kind), parts)
 
 
 def _machine(g: Generator, shaft: Any, machine: Any) -> _Written:
     kind = type(machine)
     classical = kind is d.ClassicalMachine
-    if not classical and kind not in _MACHINES:
+    if not (classical or kind in _MACHINES or issubclass(kind, d.AbstractDiagram)):
         raise _cannot(g, f"the {kind.__name__}")
     if type(shaft) is not d.PowerShaft or shaft.classical != classical:
         raise _cannot(g, f"a shaft other than PowerShaft(classical={classical}) with the machine")
+    parts = {"shaft": shaft, "machine": machine}
+    if issubclass(kind, d.AbstractDiagram):
+        return _diagram(g, "machine", parts)
     model = "GENCLS" if classical else _MACHINES[kind][machine.exponential]
-    return _record(g, model, {"shaft": shaft, "machine": machine})
+    return _record(g, model, _LAYOUTS[model], parts)
 
 
 def _records(g: Generator) -> Iterator[_Written]:
     unit: Any = g.model
     if type(unit) is d.IdealSource:
-        yield _Written("GENCLS", {"H": 0.0}, set())
+        yield _Written("GENCLS", _LAYOUTS["GENCLS"], {"H": 0.0}, set())
         return
     if type(unit) not in (d.SynchronousGenerator, d.ConverterPlant):
         raise _cannot(g, f"the {type(unit).__name__}")
@@ -77,13 +91,12 @@ def _records(g: Generator) -> Iterator[_Written]:
         yield _machine(g, parts.pop("shaft"), parts.pop("machine"))
     for slot, part in parts.items():
         if part is not None:
-            if type(part) is not getattr(d.psse, type(part).__name__, None):
-                raise _cannot(g, f"the {type(part).__name__}")
-            yield _record(g, type(part).__name__, {slot: part})
+            yield _diagram(g, slot, {slot: part})
 
 
 def _lines(g: Generator, record: _Written) -> list[str]:
-    cells = [record.values.get(name, _UNUSED.get(name, 0)) for name in value_names(record.model)]
+    values = {**record.layout.kind.unused, **record.values}
+    cells = [values.get(name, 0) for name in record.layout.names]
     text = f"{g.bus} '{record.model}' '{g.id}' {' '.join(map(str, cells))}\0/"
     text = text.replace("inf", "1e30")
     lines = textwrap.wrap(text, 79, subsequent_indent="    ", break_on_hyphens=False)
@@ -102,14 +115,15 @@ def _patched(
             f"{original} would not stay as it is in {codec}. Name another `encoding=`."
         )
     lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|\Z)", whole)
+    layouts = _LAYOUTS | {record.model: record.layout for _, record in wanted}
     found = {
-        (f"gen_{abs(r.integer(0, 'the bus'))}_{r.identifier(2)}".upper(), SLOTS[r.model]): r
+        (f"gen_{abs(r.integer(0, 'the bus'))}_{r.identifier(2)}".upper(), layouts[r.model].place): r
         for r in records
-        if r.model in SLOTS
+        if r.model in layouts
     }
     changes, added = [], []
     for g, record in wanted:
-        old = found.get((g.name.upper(), SLOTS[record.model]))
+        old = found.get((g.name.upper(), record.layout.place))
         if old is None:
             added += _lines(g, record)
             continue
@@ -118,8 +132,11 @@ def _patched(
                 f"{g.name} has a {old.model} here, but a {record.model} in the case. Remove this "
                 "record, or leave out `original`."
             )
-        before = Entry(old).values
-        for name, (fields, i) in zip(value_names(old.model), old.cells[3:], strict=True):
+        before, given = Entry(old, record.layout).values, len(old.cells) - 3
+        for name in record.layout.names[given:]:
+            if record.values[name] != before[name]:
+                raise old.error(f"this leaves out {name}, which has changed. Add it to the record.")
+        for name, (fields, i) in zip(record.layout.names, old.cells[3:], strict=False):
             if name in record.values and record.values[name] != before[name]:
                 changes.append(
                     (fields.line - 1, fields.span(lines[fields.line - 1], i), record.values[name])
@@ -146,7 +163,7 @@ def write_dyr(
     A machine's resistance, and the reactance of a GENCLS, belong to the `.raw` file.
 
     Args:
-        case: Its models must be PSS/E's.
+        case: Its models must be PSS/E's, or your own diagrams that have a `slot`.
         params: New values by path, such as a calibration's.
         original: The `.dyr` file that the case came from. Every byte of it is kept except the
             values that differ, so its comments and the records of unsupported models stay.
@@ -157,13 +174,16 @@ def write_dyr(
             f"The case lacks {'; '.join(case.unsupported_models)}, which would be lost. Give the "
             "file that it came from as `original=`."
         )
+    for record in (*case.loads, *case.shunts, *case.branches, *case.units):
+        if getattr(record, "model", None) is not None:
+            raise ValueError(f"A .dyr file cannot hold the model of {record.name!r}. Take it off.")
     case = case.set(params or {})
     modelled = [g for g in case.generators if g.model is not None]
     wanted = [(g, record) for g in modelled for record in _records(g)]
     if not wanted:
         raise ValueError("No generator has a dynamic model, so there is nothing to write.")
     held = {name for _, record in wanted for name in record.paths}
-    every = {name for g in modelled for name in take_apart(g.name, g.model)[1]}  # pyright: ignore[reportArgumentType]
+    every = {name for g in modelled for name in take_apart(g.name, g.model).values}  # pyright: ignore[reportArgumentType]
     for pattern in params or {}:
         for name in set(select(pattern, every, "parameter of a dynamic model")) - held:
             raise ValueError(f"{name!r} is not in a .dyr file. Change it in the .raw file.")

@@ -2,11 +2,12 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ..grid._case import Case
+from ..grid import Case
 from ._dyr import read_dyr
 from ._matpower import read_matpower
 from ._raw import read_raw
@@ -19,6 +20,7 @@ def read(
     dyr: str | os.PathLike[str] | None = None,
     *,
     encoding: str | None = None,
+    models: Sequence[type] = (),
 ) -> Case:
     """Read a network, and optionally its dynamic models, from files of up to 512 MB.
 
@@ -29,6 +31,7 @@ def read(
         path: A PSS/E `.raw` file of revision 30 to 35, or a MATPOWER `.m` file.
         dyr: A PSS/E `.dyr` file.
         encoding: That of both files, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+        models: Your own subclasses of `devices.AbstractDiagram`, whose records it is to read too.
     """
     path = Path(path)
     if path.suffix.lower() not in _READERS:
@@ -39,7 +42,7 @@ def read(
     draft = _READERS[path.suffix.lower()](path, encoding)
     case, notes = draft.finish(), draft.notes()
     if dyr is not None:
-        case, more = read_dyr(Path(dyr), case, draft.sources, encoding)
+        case, more = read_dyr(Path(dyr), case, draft.sources, encoding, models)
         notes += more
     voltages = [(bus.voltage, bus.angle) for bus in case.buses if bus.in_service]
     object.__setattr__(case, "_solved", bool(np.ptp(voltages, axis=0).all()))

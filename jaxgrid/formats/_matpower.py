@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ..grid._records import Generator, Line, Load, Shunt, Transformer
+from ..grid.case import Generator, Line, Load, Shunt, Transformer
 from ._draft import Draft
 from ._fields import Fields, error_at
 from ._matlab import NotUnderstoodError, Workspace

@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from ..grid._records import Generator, Line, Load, Shunt
+from ..grid.case import Generator, Line, Load, Shunt
 from ._draft import Draft
 from ._dyr_models import Source
 from ._fields import Fields
@@ -56,8 +56,8 @@ def _load(f: Fields, draft: Draft, revision: int) -> None:
 
 def _fixed_shunt(f: Fields, draft: Draft, revision: int) -> None:
     g, b = f.real(3, "GL", 0) / draft.base_power, f.real(4, "BL", 0) / draft.base_power
-    bus, live = draft.bus(f, 0).number, f.status(2, "STATUS")
-    draft.add("shunts", Shunt(bus, g=g, b=b, id=f.identifier(1), in_service=live), f)
+    bus, closed = draft.bus(f, 0).number, f.status(2, "STATUS")
+    draft.add("shunts", Shunt(bus, g=g, b=b, id=f.identifier(1), in_service=closed), f)
 
 
 def _switched_shunt(f: Fields, draft: Draft, revision: int) -> None:
@@ -83,7 +83,7 @@ def _generator(f: Fields, draft: Draft, revision: int) -> None:
             raise f.error(f"WPF is {factor:g}, but must be a power factor.")
         reactive = p * math.sqrt(1 - factor**2) / factor
         q, q_min, q_max = reactive if wind == 3 else q, -abs(reactive), abs(reactive)
-    kind, live = draft.bus_types.get(bus, 2), f.status(14 + later, "STAT")
+    kind, closed = draft.bus_types.get(bus, 2), f.status(14 + later, "STAT")
     # A swing bus is held by its own units alone.
     elsewhere = remote != bus and 3 not in (kind, draft.bus_types.get(remote))
     generator = Generator(
@@ -97,13 +97,13 @@ def _generator(f: Fields, draft: Draft, revision: int) -> None:
         q_min=q_min,
         q_max=q_max,
         id=f.identifier(1),
-        in_service=live and kind != 1,
+        in_service=closed and kind != 1,
     )
     draft.add("generators", generator, f)
     step_up = bool(f.real(11 + later, "RT", 0) or f.real(12 + later, "XT", 0))
     source = Source(f.real(9 + later, "ZR", 0), f.real(10 + later, "ZX", 1), step_up)
     draft.sources[generator.name] = source
-    if live and kind == 1:
+    if closed and kind == 1:
         draft.note("these are on buses of type 1, and so are out of service", generator.name)
 
 

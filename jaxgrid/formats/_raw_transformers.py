@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..grid._records import Bus, ThreeWindingTransformer, Transformer, Winding
+from ..grid.case import Bus, ThreeWindingTransformer, Transformer, Winding
 from ._draft import SHORTEST, Draft
 from ._fields import Fields
 
@@ -122,8 +122,8 @@ def transformer(
         z = (sum(pairs) / 2 - pairs[(i + 1) % 3]) * factors[i]
         z = z if abs(z) > SHORTEST else SHORTEST * 1j
         bus, ratio, shift, _ = sides[i]
-        live = status != status_if_out
-        return Winding(bus.number, r=z.real, x=z.imag, ratio=ratio, shift=shift, in_service=live)
+        closed = status != status_if_out
+        return Winding(bus.number, r=z.real, x=z.imag, ratio=ratio, shift=shift, in_service=closed)
 
     return ThreeWindingTransformer(
         winding(0, 4),

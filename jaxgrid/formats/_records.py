@@ -11,8 +11,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from .._errors import check_positive
-from .._names import is_pattern, unknown
+from ..common import check_positive, is_pattern, unknown
 from ..identification._record import Record
 from ._cells import CellError, Column, is_missing, is_stamp, numbers, seconds, unpacked
 from ._comtrade import read_comtrade

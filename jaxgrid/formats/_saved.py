@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from .._archive import arrays_of, opened, static_fields, write
+from ..common import arrays_of, opened, static_fields, write
 from ..hybrid._files import read_learned
 from ..hybrid._models import AbstractLearned
 from ..identification._arx import ARX

@@ -1,20 +1,28 @@
 """The power flow of a case or of a system, as users call it."""
 
 from dataclasses import replace
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._errors import constant_unless, is_known, raise_unless
-from ._blueprint import Topology
+from ..common import constant_unless, is_known, raise_unless
 from ._case import Case
-from ._dispatch import network_of_grid, solve, supported, topology_of, within_limits
-from ._power_flow import Network, PowerFlow
-from ._start import network_of
-from ._stored import warn_of_odd_voltages
-from ._system import System
+from .assembly import System
+from .flow import (
+    Control,
+    Network,
+    PowerFlow,
+    Topology,
+    inputs_of,
+    solve_power_flow,
+    supported,
+    topology_of,
+    warn_of_odd_voltages,
+    within_limits,
+)
 
 
 def power_flow(
@@ -41,15 +49,13 @@ def power_flow(
         if reactive_limits:
             raise ValueError("A system has no limits. Use `case.build(reactive_limits=True)`.")
         grid._check_single("`power_flow`")
-        return _solved(grid._layout.topology, network_of(grid._layout, grid._values), throw)
-    live = supported(grid, unsupported)
-    topology = topology_of(live, grid.sharing)
-    network = network_of_grid(live, topology)
-    if reactive_limits:
-        network = within_limits(live, topology, network)
-    flow = _solved(topology, network, throw)
+        return _solved(grid._layout.topology, *grid._flow_inputs(), throw)
+    records = supported(grid, unsupported)
+    topology = topology_of(records, grid.sharing)
+    inputs = (within_limits if reactive_limits else inputs_of)(records, topology)
+    flow = _solved(topology, *inputs, throw)
     if is_known(flow) and flow.ok:
-        warn_of_odd_voltages(grid, live, np.asarray(flow.magnitude), np.asarray(flow.q), 3)
+        warn_of_odd_voltages(grid, records, np.asarray(flow.magnitude), np.asarray(flow.q), 3)
     names = tuple(dict.fromkeys([*(bus.name for bus in grid.buses), *flow.buses]))
     at = {name: i for i, name in enumerate(flow.buses)}
     if names == flow.buses:
@@ -59,13 +65,14 @@ def power_flow(
     return replace(flow, buses=names, magnitude=magnitude, angle=angle)
 
 
-def _solved(topology: Topology, network: Network, throw: bool) -> PowerFlow:
+def _solved(topology: Topology, values: Any, control: Control, throw: bool) -> PowerFlow:
+    names = topology.buses, tuple(name for name, _ in topology.generators)
     if throw:
-        flow, verdict = solve(topology, network)
+        solved, verdict = solve_power_flow(topology, values, control)
+        flow = PowerFlow(*names, *solved, ok=verdict.ok)
         return raise_unless(flow.ok, verdict, lambda v: v.explain(topology), flow)
-    ok = solve(topology, jax.lax.stop_gradient(network))[0].ok
-    flow, _ = solve(topology, constant_unless(ok, network))
-    blank = jnp.zeros_like(flow.p)
-    magnitude, angle = network.guess
-    unsolved = PowerFlow(flow.buses, flow.generators, magnitude, angle, blank, blank, ok)
-    return jax.tree.map(lambda a, b: jnp.where(ok, a, b), flow, unsolved)
+    ok = solve_power_flow(topology, jax.lax.stop_gradient(values), control)[1].ok
+    values = constant_unless(ok, values)
+    solved, _ = solve_power_flow(topology, values, control)
+    unsolved = *Network.of(topology, values, control).guess, 0.0, 0.0
+    return PowerFlow(*names, *map(partial(jnp.where, ok), solved, unsolved), ok=ok)

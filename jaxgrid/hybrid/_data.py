@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._errors import require_float64
+from ..common import require_float64
 from ..identification._record import Record
 from ._training import Responses
 

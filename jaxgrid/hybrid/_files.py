@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._archive import restored
+from ..common import restored
 from ._data import Scales
 from ._models import AbstractLearned, NeuralDevice, NeuralPart
 from ._network import Network

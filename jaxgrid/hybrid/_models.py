@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._interrupt import converting
+from ..common import converting
 from ..devices._model import AbstractModel, Named, Signals, Start
 from ..devices._phasor import Phasor, Scalar
 from ..identification._record import Record

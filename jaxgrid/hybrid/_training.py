@@ -10,9 +10,7 @@ import scipy
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._errors import as_key
-from .._interrupt import keeping
-from .._progress import progress
+from ..common import as_key, keeping, progress
 from ._network import Network
 
 _DECAY = 3e-4  # A weight of 1 costs as much as this root mean square error.

@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._errors import is_known
+from ..common import is_known
 from ._record import Record
 
 Records: TypeAlias = Record | Sequence[Record]

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._archive import arrays_of, restored, static_fields, write
+from ..common import arrays_of, restored, static_fields, write
 from ._arx import ARX
 from ._data import Channels
 from ._network import Architecture, Network

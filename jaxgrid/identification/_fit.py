@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
-from .._archive import arrays_of, opened, restored, write
+from ..common import arrays_of, opened, restored, write
 from ._autoregression import fit_forecasts
 from ._data import Channels, Records, Series, as_records
 from ._network import Architecture, Network

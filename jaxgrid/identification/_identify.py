@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from .._errors import as_key
-from .._interrupt import keeping
-from .._progress import progress
+from ..common import as_key, keeping, progress
 from ._data import Records
 from ._fit import Fit
 from ._recipe import Method

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._errors import is_known
-from .._solution import check_times
+from ..common import is_known
+from ..results import check_times
 from ._data import Channels
 from ._network import Network
 from ._predictor import AbstractPredictor

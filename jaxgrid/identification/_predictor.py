@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._errors import is_known, numpy_for, raise_unless
+from ..common import is_known, numpy_for, raise_unless
 from ._data import Channels
 from ._record import Record, as_table
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from .._names import unknown
+from ..common import unknown
 from ._data import Series, check_count
 from ._layers import ACTIVATIONS
 

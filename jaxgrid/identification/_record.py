@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._errors import is_known, numpy_for
+from ..common import is_known, numpy_for
 
 
 def as_table(name: str, values: Any) -> Any:

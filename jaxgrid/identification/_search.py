@@ -16,10 +16,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from .._archive import opened
-from .._errors import as_key
-from .._interrupt import keeping
-from .._progress import progress
+from ..common import as_key, keeping, opened, progress
 from ._data import Records, check_count
 from ._files import read_neural_ode, write_predictor
 from ._fit import Fit

@@ -8,11 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._errors import as_key, is_known, require_float64
-from .._interrupt import converting
-from .._names import Patterns, as_patterns
-from .._solution import Solution, check_times
-from .._study import Parameters, Study, check_parameters
+from ..common import Patterns, as_key, as_patterns, converting, is_known, require_float64
+from ..results import Solution, check_times
+from ..studies import Parameters, Study, check_parameters
 from ._estimate import Metric, error_bound
 from ._fit import fit_published, fit_runs, fit_study
 from ._foreign import gather

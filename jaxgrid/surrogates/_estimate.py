@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._solution import Solution
+from ..results import Solution
 from ._model import Model, predict, rows_of
 from ._rbf import root
 from ._times import stencils

@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 from jaxtyping import PRNGKeyArray
 
-from .._interrupt import keeping
+from ..common import keeping
 from ._design import MOST_AT_ONCE, candidates, least_on_average, spread_out, where_worst
 from ._kriging import Factored
 from ._model import Model

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from jaxtyping import ArrayLike
 
-from .._solution import Solution, check_times
-from .._study import check_bounds
+from ..results import Solution, check_times
+from ..studies import check_bounds
 from ._runs import Runs, outcome
 from ._sampling import Bounds, distinct, given_points
 from ._times import parted

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._archive import opened, write
-from .._sweep._fingerprint import tracer_digest
+from ..common import opened, write
+from ..compiling import tracer_digest
 from ._runs import Run
 from ._times import Times
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._names import select
-from .._solution import Directory, Solution, Table
+from ..common import select
+from ..results import Directory, Solution, Table
 from ._kriging import Kriging
 from ._rbf import CubicRBF, linear_rbf
 from ._reservoir import Reservoir

@@ -11,13 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._causes import REASONS
-from .._errors import StartError
-from .._interrupt import finished_work, uninterrupted
-from .._progress import progress
-from .._solution import Solution
-from .._study import Study, takes
-from .._sweep import SweepResult, sweep_quietly
+from ..common import StartError, finished_work, progress, uninterrupted
+from ..results import REASONS, Solution
+from ..studies import Study, takes
+from ..sweeps import SweepResult, sweep_quietly
 from ._kept import Kept, saved_grid
 from ._runs import Run, Runs, outcome
 from ._sampling import Points

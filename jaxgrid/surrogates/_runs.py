@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from .._metrics import is_frequency
-from .._solution import Solution
+from ..results import Solution, is_frequency
 from ._sampling import Bounds, Points, check_spread
 from ._times import Times, parted, stencils
 from ._traces import Store

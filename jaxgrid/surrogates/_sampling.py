@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
-from .._names import unknown
+from ..common import unknown
 
 Points = Float[np.ndarray, "points parameters"]
 Bounds = Mapping[str, tuple[float, float]]

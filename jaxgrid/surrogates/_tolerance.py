@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._names import select
-from .._solution import Solution
+from ..common import select
+from ..results import Solution
 from ._estimate import Metric, error_bound
 from ._model import Model
 from ._sampling import Points

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxgrid as jg
-from jaxgrid.grid._system import start
+from jaxgrid.grid.assembly._system import start
 
 pytestmark = pytest.mark.xdist_group("14 buses")
 POINT = {"cig": 0.6, "gfm": 0.34}

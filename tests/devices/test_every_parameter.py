@@ -13,7 +13,7 @@ import pytest
 import jaxgrid as jg
 from jaxgrid import devices as d
 from jaxgrid.cases._frequency_units import GRID_FOLLOWING, GRID_FORMING, machine
-from jaxgrid.formats._dyr_models import SLOTS
+from jaxgrid.formats._dyr_layouts import record_layouts
 
 TS, TOLERANCE = np.arange(1, 16) / 10, 2e-9
 ROUND, FLUX = machine(0, 14), machine(0, 18)
@@ -112,7 +112,7 @@ def case(request, root, tmp_path_factory):
     raw.write_text("0,100,33\n\n\n" + "".join("\n".join([*rows, "0\n"]) for rows in sections) + "Q")
     dyr = root / "tests" / "data" / "every_model.dyr"
     if request.param == "PSS/E":
-        assert all(f"'{model}'" in dyr.read_text() for model in SLOTS)
+        assert all(f"'{model}'" in dyr.read_text() for model in record_layouts())
         return jg.read(raw, dyr)
     models = {f"gen_{n}_1.model": model for n, model in enumerate(OTHERS, 1)}
     return jg.read(raw).set(models | {"gen_99_1.model": d.IdealSource(r=0, x=1)})
@@ -135,12 +135,13 @@ def compare(case, system):
     ]
     quantities = ("active_power", "reactive_power", "speed", "mechanical_*", "field_voltage")
     options = {"outputs": [f"gen_*.{name}" for name in quantities], "start": 0.0, "throw": False}
-    slots, usual = system._layout.parameters, np.asarray(system._values)
+    table, usual = system._layout.values, np.asarray(system._parameters)
+    slots = table.slots
 
     @jax.jit
     def run(values, step, tolerance):
         def traces(values):
-            changed = jg.System(values, system._layout)
+            changed = jg.System(values, system._setup)
             sol = jg.simulate(changed, TS, events, rtol=tolerance, atol=tolerance, **options)
             return sol["*"], sol
 
@@ -151,7 +152,7 @@ def compare(case, system):
     owner = np.array([name.partition(".")[0] for name in sol.names])
 
     def together(paths, at_zero):
-        places, values = [slots[path].place for path in paths], usual.copy()
+        places, values = [table.among_parameters(path) for path in paths], usual.copy()
         step, beyond = np.zeros((2, len(usual)))
         if at_zero:
             values[places] = 0
@@ -196,13 +197,13 @@ def assert_right(found):
 
 
 def test_at_their_usual_values(system, compare):
-    usual, slots = np.asarray(system._values), system._layout.parameters
+    usual, slots = system._values(), system._layout.values.slots
     assert_right(compare(lambda path: 0 < abs(usual[slots[path].place]) < np.inf, False))
 
 
 def test_at_zero_from_one_side(case, system, compare):
     def smooth(path):
-        kind, name = system._layout.parameters[path].kind, named(case, path)
+        kind, name = system._layout.values.slots[path].kind, named(case, path)
         return kind not in ("positive", "limit") and name not in CANNOT_BE_ZERO | SWITCHES | KINKED
 
     assert_right(compare(smooth, True))

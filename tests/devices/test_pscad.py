@@ -131,7 +131,7 @@ def test_marconato_initial_values():
         "shaft.delta",
         *(f"machine.{x}" for x in ["psi_q", "psi_d", "eq1", "ed1", "eq2", "ed2"]),
     ]
-    start = dict(zip(system._layout.unknown_names, jg.grid._system.start(system).y, strict=True))
+    start = dict(zip(system._layout.unknown_names, jg.grid.assembly.start(system).y, strict=True))
     found = [[start[f"gen_{b}_1.{x}"] for x in [*states, "exciter.vf"]] for b in (101, 102)]
     expected = [
         [0.759021, -0.701976, 0.740020, 0.959838, 0.546928, 0.860491, 0.601518, 1.869431],

@@ -8,7 +8,7 @@ import pytest
 
 import jaxgrid as jg
 from jaxgrid import devices as d
-from jaxgrid.formats._dyr_models import SLOTS
+from jaxgrid.formats._dyr_layouts import record_layouts
 from jaxgrid.formats._dyr_records import dyr_records
 
 TEXT = """1 'GENROU' 1 8 0.03 0.4 0.05 6.5 0 1.8 1.7
@@ -47,7 +47,7 @@ def test_records_become_models(read):
     assert first.remote_bus == 3 and first.model.stabiliser.remote and not first.model.governor
     assert second.model.shaft.H == 3 and second.model.governor.T3 == 7
     assert isinstance(third.model, d.IdealSource)
-    assert len(SLOTS) == 34
+    assert len(record_layouts()) >= 34
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import jaxgrid as jg
 from jaxgrid import devices as d
-from jaxgrid.grid._islands import islands_of, islands_with
+from jaxgrid.grid.run._islands import islands_of, islands_with
 
 SOURCE = jg.Generator(1, d.IdealSource(r=0, x=0.01))
 _traced_islands = jax.jit(islands_with, static_argnums=(0, 2))

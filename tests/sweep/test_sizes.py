@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxgrid as jg
-from jaxgrid._sweep import _batches, _size
+from jaxgrid.sweeps import _batches, _size
 
 
 @pytest.fixture

@@ -57,6 +57,7 @@ class ESST3A(AbstractCompoundExciter):
     record: ClassVar = (
         "TR VIMAX VIMIN KM TC TB KA TA VRMAX VRMIN KG KP KI VBMAX KC XL VGMAX THETAP TM VMMAX VMMIN"
     )
+    locks: ClassVar = ("VIMAX VIMIN",)
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         vm = s.field_voltage / self._supply(s)

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 
-from ..._errors import by_precision
+from ...common import by_precision
 from .._blocks import Blocks
+from .._choices import choice, choose
 from .._diagram import AbstractDiagram, flag
 from .._model import (
     Limit,
@@ -66,9 +67,12 @@ class REGCA1(AbstractDiagram):
     Iqrmin: Scalar = limit()
     q0: Scalar = set_point()
 
+    slot: ClassVar = "converter"
     record: ClassVar = (
         "Lvplsw Tg Rrpwr Brkpt Zerox Lvpl1 Volim Lvpnt1 Lvpnt0 Iolim Tfltr Khv Iqrmax Iqrmin Accel"
     )
+    unused: ClassVar = {"Accel": 0.7}
+    locks: ClassVar = ("Rrpwr",)
     rotating: ClassVar = ("theta",)
     internal: ClassVar = ("theta",)
     role: ClassVar[Role] = "following"
@@ -140,7 +144,7 @@ class REECB1(AbstractDiagram):
     PFFLAG: int = flag(0, 1)
     VFLAG: int = flag(0, 1)
     QFLAG: int = flag(0, 1)
-    PQFLAG: int = flag(0, 1)
+    PQFLAG: int = choice(0, 1)
     Vdip: Scalar = signed()
     Vup: Scalar = signed()
     Trv: Scalar = non_negative()
@@ -170,10 +174,12 @@ class REECB1(AbstractDiagram):
     v0: Scalar = set_point()
     q_per_p: Scalar = set_point()
 
+    slot: ClassVar = "control"
     record: ClassVar = (
         "bus PFFLAG VFLAG QFLAG PQFLAG Vdip Vup Trv dbd1 dbd2 Kqv Iqh1 Iql1 Vref0 Tp QMax QMin "
         "VMAX VMIN Kqp Kqi Kvp Kvi Tiq dPmax dPmin PMAX PMIN Imax Tpord"
     )
+    locks: ClassVar = ("dPmax", "dPmin", "Vup")
 
     def _voltage(self, s: Signals) -> Scalar:
         return abs(s.remote_voltage if self.remote else s.voltage)
@@ -217,8 +223,8 @@ class REECB1(AbstractDiagram):
         power = b.servo("po", s.p_order, self.Tpord, ("dPmin", "dPmax"), ("PMIN", "PMAX"), running)
         charges = self.PMIN < 0
         ip = b.clip(power / clip(v, _LEAST_VOLTAGE, None), (-self.Imax * charges, self.Imax))
-        most = self._room(ip) if self.PQFLAG else self.Imax
+        most = choose(self.PQFLAG, lambda active: self._room(ip) if active else self.Imax)
         iq = self._reactive(b, s, v, most, running) + self._support(v, self.v0)
         iq = b.clip(iq, (-most, most))
-        ip = ip if self.PQFLAG else b.clip(ip, (-self._room(iq), self._room(iq)))
-        return {"ip_command": ip, "iq_command": iq}
+        room = choose(self.PQFLAG, lambda active: jnp.inf if active else self._room(iq))
+        return {"ip_command": b.clip(ip, (-room, room)), "iq_command": iq}

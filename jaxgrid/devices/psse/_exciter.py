@@ -5,6 +5,8 @@ $e = V_{ref} - V / (1 + s T_R) + V_s$ with the stabiliser's output $V_s$. $[a, b
 marks non-windup limits. Values are per unit on the machine's rating, and times are in seconds.
 """
 
+from typing import ClassVar
+
 from .._blocks import Blocks
 from .._diagram import AbstractDiagram
 from .._model import Named, Signals, non_negative, set_point, signed
@@ -17,6 +19,8 @@ class AbstractExciter(AbstractDiagram):
 
     TR: Scalar = non_negative()
     v_ref: Scalar = set_point()
+
+    slot: ClassVar = "exciter"
 
     def _error(self, b: Blocks, s: Signals, stabilised: bool = True) -> Scalar:
         error = self.v_ref - b.lag("measured", abs(s.voltage), self.TR)

@@ -5,7 +5,8 @@ from typing import ClassVar
 import jax.numpy as jnp
 
 from .._blocks import Blocks
-from .._diagram import AbstractDiagram, flag
+from .._choices import choice, choose
+from .._diagram import AbstractDiagram
 from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, dead_band, nonzero
 from .._phasor import Scalar
@@ -40,8 +41,8 @@ class GGOV1(AbstractDiagram):
         p_ref: The power that $P_{ref}$ orders at nominal speed, on the machine's rating.
     """
 
-    Rselect: int = flag(1, 0, -1, -2)
-    Flag: int = flag(0, 1)
+    Rselect: int = choice(1, 0, -1, -2, alike=(1, 0, -1))
+    Flag: int = choice(0, 1)
     R: Scalar = non_negative()
     Tpelec: Scalar = non_negative()
     maxerr: Scalar = limit()
@@ -77,11 +78,14 @@ class GGOV1(AbstractDiagram):
     p_ref: Scalar = set_point()
     Pmwset: Scalar = set_point()
 
+    slot: ClassVar = "governor"
     record: ClassVar = (
         "Rselect Flag R Tpelec maxerr minerr Kpgov Kigov Kdgov Tdgov Vmax Vmin Tact Kturb Wfnl Tb "
         "Tc Teng Tfload Kpload Kiload Ldref Dm Ropen Rclose Kimw Aset Ka Ta Trate db Tsa Tsb Rup "
         "Rdown"
     )
+    unsupported: ClassVar = {"with a transport delay": "Teng"}
+    locks: ClassVar = ("Ropen", "Rclose", "maxerr minerr")
 
     def _base(self, s: Signals) -> Scalar:
         """Return the turbine's base power over the machine's."""
@@ -94,9 +98,10 @@ class GGOV1(AbstractDiagram):
         w, base = s.speed - 1, self._base(s)
         electrical = (s.voltage * s.injection.conj()).real / base
         fuel = (s.mechanical_power / base + clip(self.Dm, 0, None) * w) / self.Kturb + self.Wfnl
-        valve = fuel / s.speed if self.Flag else fuel
-        wanted = (electrical if self.Rselect == 1 else valve) + w / nonzero(self.R)
-        power = wanted if self.Rselect == 1 else self.Kturb * (wanted - self.Wfnl)
+        valve = choose(self.Flag, lambda driven: fuel / s.speed if driven else fuel)
+        droop = w / nonzero(self.R)
+        by_stroke = self.Kturb * (valve + droop - self.Wfnl)
+        power = choose(self.Rselect, lambda fed: electrical + droop if fed == 1 else by_stroke)
         states: dict[str, Scalar] = dict.fromkeys(
             ("order", "last_order", "valve", "xn", "xt"), valve
         )
@@ -108,14 +113,16 @@ class GGOV1(AbstractDiagram):
         electrical = b.lag("electrical", (s.voltage * s.injection.conj()).real / base, self.Tpelec)
         m = b.state("m", (-1.1 * self.R, 1.1 * self.R))
         b.drive("m", self.Kimw * (self.Pmwset - electrical))
-        if self.Rselect == 1:
-            short = self.p_ref / base - electrical
-        elif self.Rselect == 0:
-            short = 0.0
-        else:
-            stroke = b.state("valve" if self.Rselect == -1 else "order")
-            short = self.p_ref / (base * self.Kturb) + self.Wfnl - stroke
-        error = dead_band(self.R * short + m - (s.speed - 1), -self.db, self.db)
+
+        def short(fed: int) -> Scalar:
+            if fed >= 0:
+                return self.p_ref / base - electrical if fed else 0.0
+            stroke = b.state("valve" if fed == -1 else "order")
+            return self.p_ref / (base * self.Kturb) + self.Wfnl - stroke
+
+        error = dead_band(
+            self.R * choose(self.Rselect, short) + m - (s.speed - 1), -self.db, self.db
+        )
         error = b.limit("a speed error", error, ("minerr", "maxerr"))
         lead = b.derivative("derivative", error, self.Kdgov, self.Tdgov)
         return self.Kpgov * error + lead + b.state("xn")
@@ -130,7 +137,7 @@ class GGOV1(AbstractDiagram):
         order = b.clip(order, (None, jnp.where(self.Ka > 0, by_acceleration, jnp.inf)))
         order = b.limit("a fuel order", order, (None, "ft_max"))
         order = b.limit("a fuel order", order, ("Vmin", "Vmax"))
-        return b.lag("order", order, 0.0) if self.Rselect == -2 else order
+        return choose(self.Rselect, lambda fed: b.lag("order", order, 0.0) if fed == -2 else order)
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         order = self._fuel_order(b, s)
@@ -138,7 +145,7 @@ class GGOV1(AbstractDiagram):
         b.drive("xn", self.Kigov / self.Kpgov * (order - b.state("xn")))
         b.drive("xt", self.Kiload / nonzero(self.Kpload) * (order - b.state("xt")))
         valve = b.servo("valve", order, self.Tact, ("Rclose", "Ropen"))
-        fuel = valve * s.speed if self.Flag else valve
+        fuel = choose(self.Flag, lambda driven: valve * s.speed if driven else valve)
         b.lag("exhaust", b.lead_lag("shield", self._heat(fuel, s), self.Tsa, self.Tsb), self.Tfload)
         power = b.lead_lag("turbine", self.Kturb * (fuel - self.Wfnl), self.Tc, self.Tb)
         damping = clip(self.Dm, 0, None) * (s.speed - 1)

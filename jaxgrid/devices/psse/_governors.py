@@ -33,7 +33,7 @@ class TGOV1(AbstractDiagram):
     Dt: Scalar = signed()
     p_ref: Scalar = set_point()
 
-    record: ClassVar = "R T1 VMAX VMIN T2 T3 Dt"
+    slot: ClassVar = "governor"
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, {"p_ref": s.mechanical_power + (self.Dt + 1 / self.R) * (s.speed - 1)})
@@ -63,7 +63,7 @@ class GAST(AbstractDiagram):
     Dturb: Scalar = signed()
     p_ref: Scalar = set_point()
 
-    record: ClassVar = "R T1 T2 T3 AT KT VMAX VMIN Dturb"
+    slot: ClassVar = "governor"
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         fuel = s.mechanical_power + self.Dturb * (s.speed - 1)
@@ -102,7 +102,7 @@ class HYGOV(AbstractDiagram):
     qNL: Scalar = signed()
     p_ref: Scalar = set_point()
 
-    record: ClassVar = "R r Tr Tf Tg VELM GMAX GMIN TW At Dturb qNL"
+    slot: ClassVar = "governor"
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         w = s.speed - 1
@@ -151,7 +151,11 @@ class IEEEG1(AbstractDiagram):
     K7: Scalar = signed()
     p_ref: Scalar = set_point()
 
+    slot: ClassVar = "governor"
     record: ClassVar = "JBUS M K T1 T2 T3 Uo Uc PMAX PMIN T4 K1 K2 T5 K3 K4 T6 K5 K6 T7 K7 K8"
+    unused: ClassVar = {"M": "0"}
+    unsupported: ClassVar = {"with a second machine": "JBUS"}
+    locks: ClassVar = ("Uo", "Uc")
 
     def _share(self) -> Scalar:
         return self.K1 + self.K3 + self.K5 + self.K7

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 
 from .._blocks import Blocks
+from .._choices import choice, choose
 from .._diagram import AbstractDiagram, flag
 from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import dead_band, switch
@@ -30,7 +31,7 @@ class REPCA1(AbstractDiagram):
         Tmeasure: The lag through which bus frequency is measured.
     """
 
-    VCFlag: int = flag(0, 1)
+    VCFlag: int = choice(0, 1)
     RefFlag: int = flag(0, 1)
     Fflag: int = flag(0, 1)
     Tfltr: Scalar = non_negative()
@@ -66,10 +67,14 @@ class REPCA1(AbstractDiagram):
     q_ref: Any = set_point()
     v_ref: Any = set_point()
 
+    slot: ClassVar = "plant"
     record: ClassVar = (
         "bus from to circuit VCFlag RefFlag Fflag Tfltr Kp Ki Tft Tfv Vfrz Rc Xc Kc emax emin dbd1 "
         "dbd2 Qmax Qmin Kpg Kig Tp fdbd1 fdbd2 femax femin Pmax Pmin Tg Ddn Dup"
     )
+    unused: ClassVar = {"circuit": "'0'"}
+    unsupported: ClassVar = {"on a branch's flow": "from to"}
+    locks: ClassVar = ("emax emin",)
 
     def __post_init__(self) -> None:
         # The set-point that is not in use does not exist, so that a step in it is refused.
@@ -88,9 +93,8 @@ class REPCA1(AbstractDiagram):
         q = (s.voltage * s.injection.conj()).imag
         if not self.RefFlag:
             return q
-        if self.VCFlag:
-            return abs(self._voltage(s) - Phasor(self.Rc, self.Xc) * s.injection)
-        return abs(self._voltage(s)) + self.Kc * q
+        v, drop = self._voltage(s), Phasor(self.Rc, self.Xc) * s.injection
+        return choose(self.VCFlag, lambda drops: abs(v - drop) if drops else abs(v) + self.Kc * q)
 
     def _droop(self, deviation: Scalar) -> Scalar:
         low = dead_band(-deviation, self.fdbd1, self.fdbd2)

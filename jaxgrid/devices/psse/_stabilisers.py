@@ -5,17 +5,20 @@ accelerating power, 5 for bus voltage and 6 for its derivative. If the input is 
 the generator's `remote_bus`.
 """
 
+from functools import partial
 from typing import ClassVar
 
 import jax.numpy as jnp
 
 from .._blocks import INSTANT, Blocks
+from .._choices import choice, choose
 from .._diagram import AbstractDiagram, flag
 from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, nonzero, switch
 from .._phasor import Scalar
 
 _CODES = (1, 2, 3, 4, 5, 6)
+_STATELESS = (1, 0, 3, 4, 5)
 
 
 class AbstractStabiliser(AbstractDiagram):
@@ -27,12 +30,16 @@ class AbstractStabiliser(AbstractDiagram):
 
     Tmeasure: Scalar = positive(default=0.04, kw_only=True)
 
+    slot: ClassVar = "stabiliser"
+
     @property
     def rotating(self) -> tuple[str, ...]:  # pyright: ignore[reportIncompatibleVariableOverride]
         return tuple(f"input{n}" for n in ("", "1", "2") if getattr(self, f"code{n}", 0) == 2)
 
     def _input(self, b: Blocks, s: Signals, n: str = "") -> Scalar:
-        code = getattr(self, f"code{n}")
+        return choose(getattr(self, f"code{n}"), partial(self._measured, b, s, n))
+
+    def _measured(self, b: Blocks, s: Signals, n: str, code: int) -> Scalar:
         if code < 2:
             return s.speed - 1 if code else 0.0
         if code in (3, 4):
@@ -44,9 +51,6 @@ class AbstractStabiliser(AbstractDiagram):
         if code == 5:
             return abs(voltage)
         return b.derivative(f"input{n}", abs(voltage), 1.0, self.Tmeasure)
-
-    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
-        return Start({})
 
 
 def _cut_off(v: Scalar, lower: Scalar, upper: Scalar) -> Scalar:
@@ -71,7 +75,7 @@ class IEEEST(AbstractStabiliser):
     With $T_5 = 0$ the numerator $s T_5$ is 1.
     """
 
-    code: int = flag(*_CODES)
+    code: int = choice(*_CODES, alike=_STATELESS)
     A1: Scalar = non_negative()
     A2: Scalar = non_negative()
     A3: Scalar = non_negative()
@@ -92,6 +96,7 @@ class IEEEST(AbstractStabiliser):
     remote: bool = flag(False, True, default=False)
 
     record: ClassVar = "code bus A1 A2 A3 A4 A5 A6 T1 T2 T3 T4 T5 T6 KS LSMAX LSMIN VCU VCL"
+    locks: ClassVar = ("LSMAX LSMIN",)
 
     def _filter(self, b: Blocks, u: Scalar) -> Scalar:
         """The numerator goes with the denominator of the highest order; two of first order join."""
@@ -112,8 +117,8 @@ class IEEEST(AbstractStabiliser):
 
 
 class AbstractDualStabiliser(AbstractStabiliser):
-    code1: int = flag(0, *_CODES)
-    code2: int = flag(0, *_CODES)
+    code1: int = choice(0, *_CODES, alike=_STATELESS)
+    code2: int = choice(0, *_CODES, alike=_STATELESS)
     remote1: bool = flag(False, True, default=False, kw_only=True)
     remote2: bool = flag(False, True, default=False, kw_only=True)
 
@@ -150,6 +155,7 @@ class ST2CUT(AbstractDualStabiliser):
     record: ClassVar = (
         "code1 bus1 code2 bus2 K1 K2 T1 T2 T3 T4 T5 T6 T7 T8 T9 T10 LSMAX LSMIN VCU VCL"
     )
+    locks: ClassVar = ("LSMAX LSMIN",)
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, {"v0": abs(s.voltage)})
@@ -209,6 +215,7 @@ class PSS2A(AbstractPSS2):
     """IEEE 421.5 type PSS2A: $V_s$ is the $y$ of `AbstractPSS2`, clipped."""
 
     record: ClassVar = f"{_PSS2} VSTMAX VSTMIN"
+    locks: ClassVar = ("VSTMAX VSTMIN",)
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         y = self._shaped(b, self._input(b, s, "1"), self._input(b, s, "2"))
@@ -226,6 +233,7 @@ class PSS2B(AbstractPSS2):
     VS2MIN: Scalar = limit()
 
     record: ClassVar = f"{_PSS2} T10 T11 VS1MAX VS1MIN VS2MAX VS2MIN VSTMAX VSTMIN"
+    locks: ClassVar = ("VSTMAX VSTMIN", "VS1MAX VS1MIN", "VS2MAX VS2MIN")
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         u1 = clip(self._input(b, s, "1"), self.VS1MIN, self.VS1MAX)
@@ -249,10 +257,8 @@ class STAB1(AbstractDiagram):
     T4: Scalar = non_negative()
     HLIM: Scalar = non_negative()
 
-    record: ClassVar = "K_T T T1_T3 T3 T2_T4 T4 HLIM"
-
-    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
-        return Start({})
+    slot: ClassVar = "stabiliser"
+    locks: ClassVar = ("HLIM",)
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         y = self.K_T * (s.speed - 1 - b.lag("washout", s.speed - 1, self.T))

@@ -5,7 +5,8 @@ from typing import ClassVar
 import jax.numpy as jnp
 
 from .._blocks import Blocks
-from .._diagram import AbstractDiagram, flag
+from .._choices import choice, choose
+from .._diagram import AbstractDiagram
 from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, switch
 from .._phasor import Scalar
@@ -37,7 +38,7 @@ class AbstractSimpleExciter(AbstractDiagram):
 class SEXS(AbstractSimpleExciter):
     """The simplified exciter: the field voltage is the $E$ of `AbstractSimpleExciter`."""
 
-    record: ClassVar = "TA_TB TB K TE EMIN EMAX"
+    slot: ClassVar = "exciter"
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, reference(s, s.field_voltage / self.K))
@@ -54,13 +55,13 @@ class SCRX(AbstractSimpleExciter):
         rc_rfd: If positive, a negative field current meets the field voltage `-rc_rfd * Ifd`.
     """
 
-    CSWITCH: int = flag(0, 1)
+    CSWITCH: int = choice(0, 1)
     rc_rfd: Scalar = non_negative()
 
-    record: ClassVar = "TA_TB TB K TE EMIN EMAX CSWITCH rc_rfd"
+    slot: ClassVar = "exciter"
 
     def _supply(self, s: Signals) -> Scalar:
-        return 1.0 if self.CSWITCH else abs(s.voltage)
+        return choose(self.CSWITCH, lambda fixed: 1.0 if fixed else abs(s.voltage))
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, reference(s, s.field_voltage / (self.K * self._supply(s))))
@@ -100,7 +101,7 @@ class EXST1(AbstractST1Exciter):
     The floor of the field voltage is $V V_{RMIN} - K_C I_{fd}$.
     """
 
-    record: ClassVar = "TR VIMAX VIMIN TC TB KA TA VRMAX VRMIN KC KF TF"
+    locks: ClassVar = ("VIMAX VIMIN",)
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({"vr": s.field_voltage}, reference(s, s.field_voltage / self.KA))
@@ -123,8 +124,8 @@ class ESST1A(AbstractST1Exciter):
         VOS: 1 adds the stabiliser's output to the error, and 2 to $y$.
     """
 
-    UEL: int = flag(0, 1, 2, 3)
-    VOS: int = flag(1, 2)
+    UEL: int = choice(0, 1, 2, 3)
+    VOS: int = choice(1, 2)
     TC1: Scalar = non_negative()
     TB1: Scalar = non_negative()
     VAMAX: Scalar = limit()
@@ -135,21 +136,24 @@ class ESST1A(AbstractST1Exciter):
     record: ClassVar = (
         "UEL VOS TR VIMAX VIMIN TC TB TC1 TB1 KA TA VAMAX VAMIN VRMAX VRMIN KC KF TF KLR ILR"
     )
+    locks: ClassVar = ("VIMAX VIMIN",)
 
     def _added(self, s: Signals) -> Scalar:
         """Return $y - V_A$."""
-        overload = self.KLR * clip(s.field_current - self.ILR, 0, None)
-        return s.stabiliser_voltage - overload if self.VOS == 2 else -overload
+        return self._signal(s, 2) - self.KLR * clip(s.field_current - self.ILR, 0, None)
+
+    def _signal(self, s: Signals, place: int) -> Scalar:
+        """Return the stabiliser's output if it enters at `place`, and otherwise zero."""
+        return choose(self.VOS, lambda vos: s.stabiliser_voltage if vos == place else 0.0)
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         va = s.field_voltage - self._added(s)
-        unheard = s.stabiliser_voltage if self.VOS == 2 else 0
-        return Start({"va": va}, reference(s, va / self.KA + unheard))
+        return Start({"va": va}, reference(s, va / self.KA + self._signal(s, 2)))
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         va, v, drop = b.state("va", ("VAMIN", "VAMAX")), abs(s.voltage), self.KC * s.field_current
         y = va + self._added(s)
-        order = self._order(b, self._error(b, s, stabilised=self.VOS == 1), y)
+        order = self._order(b, self._error(b, s, stabilised=False) + self._signal(s, 1), y)
         b.drive("va", self.KA * b.lead_lag("lead1", order, self.TC1, self.TB1) - va, self.TA)
         floored = b.limit("VR", y, ("VRMIN", None), v)
         return {"field_voltage": b.limit("VR", floored + drop, (None, "VRMAX"), v) - drop}

@@ -1,0 +1,199 @@
+"""A built grid: a pytree of values, read and changed by name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from ...common import is_known, is_pattern, raise_unless, select
+from ..flow import Control
+from ._diagnosis import Diagnosis
+from ._equations import grid_equations
+from ._layout import Layout
+from ._start import Given, SteadyState, flow_values, steady_state
+
+_ALIKE = 0.4  # rad across a branch, within which one guess serves in place of another.
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """All of a system that is no parameter.
+
+    Two systems with equal setups share a trace or a stack, which then has the first one's. The
+    voltages that the power flow starts from need only be alike for that, since its solution does
+    not depend on them.
+    """
+
+    layout: Layout
+    given: Given
+
+    def __hash__(self) -> int:
+        return hash(self.layout)
+
+    def __eq__(self, other: object) -> bool:
+        if self is other or not isinstance(other, Setup) or self.layout is not other.layout:
+            return self is other
+        ours, theirs = self.given, other.given
+        apart = ours.control.guess[1] - theirs.control.guess[1]
+        near, far = np.array([x[1:] for x in self.layout.topology.branches], int).reshape(-1, 2).T
+        return bool(
+            ours.may_widen == theirs.may_widen
+            and np.array_equal(ours.others, theirs.others)
+            and np.all(np.abs(apart[near] - apart[far]) < _ALIKE)
+        )
+
+
+class System(eqx.Module):
+    """The parameters of a grid, made by `Case.build`. Changing them never recompiles anything.
+
+    As a pytree it holds the parameters and nothing else, so an optimiser can update it whole. A
+    gradient in a system is a system too, which `get` reads.
+
+    Paths are `unit.part.name`, as in `gen_1_1.governor.R`, or `unit.name` for `H`, `D`, `rating`,
+    the power-flow inputs and the set-points. In a pattern, `*` stands for any characters but a
+    dot, and at the very end for all the rest.
+
+    Systems that differ only in their values can be stacked with `jax.tree.map`. `get` and `set`
+    then take all members at once, and `jax.vmap` runs them.
+    """
+
+    _parameters: Float[Array, " parameters"]
+    _setup: Setup = eqx.field(static=True)
+
+    @property
+    def _layout(self) -> Layout:
+        return self._setup.layout
+
+    def _values(self) -> Any:
+        """Return all its values, with the set-points still to be found."""
+        return self._layout.values.joined(self._parameters, self._setup.given.others)
+
+    def _flow_inputs(self) -> tuple[Any, Control]:
+        return flow_values(self._layout, self._values()), self._setup.given.control
+
+    def _steady_state(self) -> tuple[SteadyState, Diagnosis]:
+        return steady_state(self._layout, self._parameters, self._setup.given)
+
+    def _check_single(self, task: str) -> None:
+        if stack := self._parameters.shape[:-1]:
+            raise ValueError(
+                f"{task} takes one system, but this is a stack of shape {stack}. "
+                "Map it over the stack with `jax.vmap`."
+            )
+
+    def _paths(self, pattern: str) -> list[str]:
+        """Return the paths. A pattern such as `gen_1_1.*` leaves out set-points."""
+        slots = self._layout.values.slots
+        paths = select(pattern, slots, "parameter")
+        if not is_pattern(pattern.rpartition(".")[2]):
+            return list(paths)
+        return [path for path in paths if slots[path].kind != "set_point"] or list(paths)
+
+    def get(self, *patterns: str) -> dict[str, Array]:
+        """Return parameters by path: all if no pattern is given, and set-points only by name."""
+        slots = self._layout.values.slots
+        paths = [path for pattern in patterns or ("*",) for path in self._paths(pattern)]
+        parameters, started = self._parameters, {}
+        if set_points := [path for path in paths if slots[path].kind == "set_point"]:
+            settle = start
+            for _ in range(parameters.ndim - 1):
+                settle = jax.vmap(settle)
+            values = _readable(settle(self).values)
+            started = {path: values[..., slots[path].place] for path in set_points}
+        parameters, place = _readable(parameters), self._layout.values.among_parameters
+        return {
+            path: jnp.asarray(started[path] if path in started else parameters[..., place(path)])
+            for path in paths
+        }
+
+    def set(self, params: Mapping[str, ArrayLike]) -> "System":
+        """Return a copy with new values. A pattern sets all that it fits, and later keys win.
+
+        A stack of systems takes one value for all its members, or one for each.
+        """
+        stack = self._parameters.shape[:-1]
+        slots, source, numbers, count = self._layout.values.slots, {}, [], 0
+        for pattern, value in params.items():
+            if isinstance(value, str) or value is None or jnp.iscomplexobj(value):
+                raise ValueError(f"The value for {pattern!r} is {value!r}, not a real number.")
+            number = jnp.asarray(value, float)
+            for path in self._paths(pattern):
+                index = self._layout.values.among_parameters(path)
+                if slots[path].kind == "set_point":
+                    unit = path.partition(".")[0]
+                    keys = (
+                        "p",
+                        "q",
+                        "v_set",
+                        *self._layout.units[self._layout.position[unit]].inputs[:2],
+                    )
+                    inputs = [k for k in dict.fromkeys(keys) if f"{unit}.{k}" in slots]
+                    raise ValueError(
+                        f"{path!r} is a set-point, which each run finds from the power flow. Set "
+                        f"{' or '.join(repr(f'{unit}.{k}') for k in inputs)} instead, or move it "
+                        f"during a run with jg.Step({path!r}, by=..., at=...)."
+                    )
+                if number.shape not in (np.shape(index), stack + np.shape(index)):
+                    raise ValueError(
+                        f"{path!r} has shape {stack + np.shape(index)}, but was given "
+                        f"{number.shape}. Use `jax.vmap` for a batch of values."
+                    )
+                number = jnp.broadcast_to(number, stack + np.shape(index))
+                source.update(zip(np.ravel(index), count + np.arange(index.size), strict=True))
+            numbers.append(number.reshape(*stack, -1))
+            count += numbers[-1].shape[-1]
+        if not numbers:
+            return self
+        new = jnp.concatenate(numbers, -1)[..., np.array(list(source.values()))]
+        parameters = jnp.asarray(self._parameters).at[..., np.array(list(source))]
+        return System(parameters.set(new, unique_indices=True), self._setup)
+
+    def index(self, pattern: str) -> Int[Array, "..."]:
+        """Return the integer that stands for a generator, a branch or a bus in an event.
+
+        A pattern gives an array, in the case's order.
+        """
+        indices = {k: i for kind in self._layout.targets.values() for k, i in kind.items()}
+        found = [
+            indices[k] for k in select(pattern, indices, "generator, branch or bus in service")
+        ]
+        return jnp.asarray(found if is_pattern(pattern) else found[0])
+
+    @property
+    def unknowns(self) -> tuple[str, ...]:
+        """The paths of the units' states and of the bus voltages."""
+        return tuple(name for name in self._layout.unknown_names if not name.startswith("frame."))
+
+    @property
+    def differential(self) -> tuple[str, ...]:
+        """Those of `unknowns` that have a derivative. The others are algebraic."""
+        self._check_single("`differential`")
+        layout = self._layout
+        mass = grid_equations(layout, *layout.values.halves(self._values())).mass
+        moving = {name for name, m in zip(layout.unknown_names, np.asarray(mass), strict=True) if m}
+        return tuple(name for name in self.unknowns if name in moving)
+
+    def __repr__(self) -> str:
+        layout = self._layout
+        return (
+            f"System({layout.n_buses} buses, {layout.n_generators} generators, "
+            f"{len(self.unknowns)} unknowns)"
+        )
+
+
+def _readable(x: Any) -> Any:
+    """Return a known array as NumPy's, which is indexed without compiling."""
+    return np.asarray(x) if is_known(x) else x
+
+
+def start(system: System) -> SteadyState:
+    """Return a system's steady state, or raise the reason why it has none."""
+    system._check_single("This function")
+    layout = system._layout
+    steady, diagnosis = system._steady_state()
+    return raise_unless(diagnosis.ok, diagnosis, lambda d: d.explain(layout), steady)

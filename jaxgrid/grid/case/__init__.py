@@ -1,0 +1,41 @@
+"""A grid as named records, checked and edited on the host."""
+
+from ._case import CaseRecords
+from ._checks import RecordError, check_records, check_slacks
+from ._in_service import InService, in_service, is_star_point, island_labels, regulated_bus
+from ._records import (
+    Branch,
+    Bus,
+    Generator,
+    Line,
+    Load,
+    Shunt,
+    Terminal,
+    ThreeWindingTransformer,
+    Transformer,
+    Unit,
+    Winding,
+)
+
+__all__ = [
+    "Branch",
+    "Bus",
+    "CaseRecords",
+    "Generator",
+    "InService",
+    "Line",
+    "Load",
+    "RecordError",
+    "Shunt",
+    "Terminal",
+    "ThreeWindingTransformer",
+    "Transformer",
+    "Unit",
+    "Winding",
+    "check_records",
+    "check_slacks",
+    "in_service",
+    "is_star_point",
+    "island_labels",
+    "regulated_bus",
+]

@@ -1,0 +1,87 @@
+"""A grid's description on the host: named records, checked in plain Python."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Literal, Self
+
+from ...common import Text
+from ._checks import check_records, check_regulation
+from ._editing import edited
+from ._in_service import InService, in_service
+from ._records import Branch, Bus, Generator, Load, Shunt, ThreeWindingTransformer, Unit
+from ._summary import case_summary
+
+_KINDS = {
+    "buses": (Bus,),
+    "generators": (Generator,),
+    "loads": (Load,),
+    "branches": (Branch, ThreeWindingTransformer),
+    "shunts": (Shunt,),
+    "units": (Unit,),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class CaseRecords:
+    """The records of a `Case`, with their checks and edits."""
+
+    buses: Sequence[Bus]
+    _: KW_ONLY
+    generators: Sequence[Generator]
+    loads: Sequence[Load] = ()
+    branches: Sequence[Branch | ThreeWindingTransformer] = ()
+    shunts: Sequence[Shunt] = ()
+    base_power: float = 100.0
+    frequency: float = 60.0
+    initial_frequency: float | None = None
+    sharing: Literal["rating", "dispatch"] = "rating"
+    unsupported: tuple[str, ...] = ()
+    unsupported_models: tuple[str, ...] = ()
+    units: Sequence[Unit] = ()
+    # Whether the buses hold a file's solution of this very network.
+    _solved: bool = field(default=False, init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        for name in ("base_power", "frequency", "initial_frequency"):
+            if getattr(self, name) is not None and not 0 < getattr(self, name) < math.inf:
+                raise ValueError(f"`{name}` is {getattr(self, name)}, but must be positive.")
+        if self.sharing not in ("rating", "dispatch"):
+            raise ValueError(f"`sharing` is {self.sharing!r}, but must be 'rating' or 'dispatch'.")
+        for name, kinds in _KINDS.items():
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+            for record in getattr(self, name):
+                if not isinstance(record, kinds):
+                    raise ValueError(f"`{name}` holds {record!r}, which is no {kinds[0].__name__}.")
+        if not any(bus.in_service for bus in self.buses):
+            raise ValueError("A case needs at least one bus in service.")
+        records = [record for name in _KINDS for record in getattr(self, name)]
+        check_records(records, {bus.number for bus in self.buses})
+        check_regulation(self._in_service())
+
+    def set(self, params: Mapping[str, Any]) -> Self:
+        """Return a copy with new values, by the paths and patterns of `System.set`.
+
+        A path may also be any other field of a record, such as `branch_7_8_1.in_service` or
+        `gen_1_1.model`.
+        """
+        records = iter(edited([r for name in _KINDS for r in getattr(self, name)], params))
+        new = replace(self, **{k: [next(records) for _ in getattr(self, k)] for k in _KINDS})
+        object.__setattr__(new, "_solved", self._solved and self._network() == new._network())
+        return new
+
+    def _network(self) -> list[Any]:
+        """Return the records without their models."""
+        records = (record for name in _KINDS for record in getattr(self, name))
+        return [replace(r, model=None) if getattr(r, "model", None) else r for r in records]
+
+    def _in_service(self) -> InService:
+        return in_service(*(getattr(self, name) for name in InService._fields))
+
+    def summary(self) -> str:
+        """Return a few lines on the records, the totals, the models and what has none."""
+        return Text(case_summary(self))
+
+    def __repr__(self) -> str:
+        shown = [name for name in _KINDS if name != "units" or self.units]
+        return f"Case({', '.join(f'{len(getattr(self, name))} {name}' for name in shown)})"

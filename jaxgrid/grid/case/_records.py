@@ -1,0 +1,239 @@
+"""The entries of a `Case`. Powers and impedances are per unit on the case's base power."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+
+from ...devices._model import Device
+
+
+@dataclass(frozen=True)
+class Bus:
+    """A node, named `bus_<number>`.
+
+    Attributes:
+        slack: Whether its generators balance the power flow. Each island needs such a bus.
+        voltage: The magnitude that the power flow starts from, pu.
+        angle: The angle that it starts from, and that a slack bus keeps, rad.
+        base_kv: Its nominal voltage, kV, or zero if unknown. Nothing is computed from it.
+        label: Its name in the file that it came from.
+        in_service: If false, whatever is connected to it is out of service too.
+    """
+
+    number: int
+    _: KW_ONLY
+    slack: bool = False
+    voltage: float = 1.0
+    angle: float = 0.0
+    base_kv: float = 0.0
+    label: str = ""
+    in_service: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"bus_{self.number}"
+
+
+@dataclass(frozen=True)
+class Generator:
+    """Any generating unit, named `gen_<bus>_<id>`.
+
+    Attributes:
+        model: Its dynamics, per unit on `rating`. A power flow needs none.
+        rating: MVA.
+        p: Active power; on a slack bus the power flow replaces it.
+        q: Reactive power, which counts only if `v_set` is `None`.
+        v_set: The voltage that it holds, pu.
+        regulated_bus: Where it holds that voltage, if not at its own bus.
+        q_weight: Buses whose units regulate one voltage share the reactive power in this
+            proportion. A bus has the mean weight of its units.
+        q_min: With `q_max`, the limits that `reactive_limits=True` enforces.
+        remote_bus: The bus whose voltage its model sees as `remote_voltage`.
+    """
+
+    bus: int
+    model: Device | None = None
+    _: KW_ONLY
+    rating: float = 100.0
+    p: float = 0.0
+    q: float = 0.0
+    v_set: float | None = 1.0
+    regulated_bus: int | None = None
+    q_weight: float = 1.0
+    q_min: float = -math.inf
+    q_max: float = math.inf
+    remote_bus: int | None = None
+    id: str = "1"
+    in_service: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"gen_{self.bus}_{self.id}"
+
+
+@dataclass(frozen=True)
+class Load:
+    """A demand, named `load_<bus>_<id>`.
+
+    In the power flow it draws `p + p_current V + p_impedance V^2`, and likewise with `q`.
+
+    Attributes:
+        model: Its dynamics, per unit on the system base, in place of those that `build` gives it.
+    """
+
+    bus: int
+    _: KW_ONLY
+    p: float
+    q: float = 0.0
+    p_current: float = 0.0
+    q_current: float = 0.0
+    p_impedance: float = 0.0
+    q_impedance: float = 0.0
+    id: str = "1"
+    in_service: bool = True
+    model: Device | None = None
+
+    @property
+    def name(self) -> str:
+        return f"load_{self.bus}_{self.id}"
+
+
+@dataclass(frozen=True)
+class Shunt:
+    """An admittance `g + j b` to ground, named `shunt_<bus>_<id>`. A capacitor has `b > 0`.
+
+    Attributes:
+        model: Its dynamics, per unit on the system base, if it is not to keep that admittance.
+    """
+
+    bus: int
+    _: KW_ONLY
+    g: float = 0.0
+    b: float = 0.0
+    id: str = "1"
+    in_service: bool = True
+    model: Device | None = None
+
+    @property
+    def name(self) -> str:
+        return f"shunt_{self.bus}_{self.id}"
+
+
+@dataclass(frozen=True)
+class Branch:
+    """What lines and transformers share: a pi section named `branch_<from>_<to>_<circuit>`.
+
+    Attributes:
+        g_from: With `b_from`, an admittance to ground at the first bus that is switched with the
+            branch, such as a line reactor or a magnetising branch. Likewise `g_to` and `b_to`.
+        model: Its dynamics, per unit on the system base, with a terminal at each of its buses.
+    """
+
+    from_bus: int
+    to_bus: int
+    _: KW_ONLY
+    r: float = 0.0
+    x: float
+    b: float = 0.0
+    g_from: float = 0.0
+    b_from: float = 0.0
+    g_to: float = 0.0
+    b_to: float = 0.0
+    circuit: str = "1"
+    in_service: bool = True
+    model: Device | None = None
+
+    @property
+    def name(self) -> str:
+        return f"branch_{self.from_bus}_{self.to_bus}_{self.circuit}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Line(Branch):
+    """A series impedance `r + j x` with the total charging `b`.
+
+    Attributes:
+        static: Keep it static even in a system built with `lines="dynamic"`.
+    """
+
+    static: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transformer(Branch):
+    """A static branch behind an ideal `ratio` and phase `shift` (rad) at its first bus."""
+
+    ratio: float = 1.0
+    shift: float = 0.0
+
+
+@dataclass(frozen=True)
+class Winding:
+    """One leg of a star: from `bus`, an ideal `ratio` and `shift` (rad), and then `r + j x`."""
+
+    bus: int
+    _: KW_ONLY
+    r: float = 0.0
+    x: float
+    ratio: float = 1.0
+    shift: float = 0.0
+    in_service: bool = True
+
+
+@dataclass(frozen=True)
+class ThreeWindingTransformer:
+    """Three windings that meet at a star point, named `branch_<first>_<second>_<third>_<circuit>`.
+
+    In results the star point is `bus_<first>_<second>_<third>_<circuit>`, and each winding is a
+    branch whose name lists the buses in turn from its own.
+
+    Attributes:
+        g: With `b`, the magnetising admittance, at the first winding's bus.
+        voltage: With `angle`, where the power flow starts from at the star point.
+    """
+
+    first: Winding
+    second: Winding
+    third: Winding
+    _: KW_ONLY
+    g: float = 0.0
+    b: float = 0.0
+    voltage: float = 1.0
+    angle: float = 0.0
+    circuit: str = "1"
+    in_service: bool = True
+
+    @property
+    def windings(self) -> tuple[Winding, Winding, Winding]:
+        return self.first, self.second, self.third
+
+    @property
+    def name(self) -> str:
+        return f"branch_{self.first.bus}_{self.second.bus}_{self.third.bus}_{self.circuit}"
+
+
+@dataclass(frozen=True)
+class Terminal:
+    """Where a `Unit` meets a bus, and the powers `p` and `q` that it draws in the power flow."""
+
+    bus: int
+    _: KW_ONLY
+    p: float = 0.0
+    q: float = 0.0
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Any other equipment, such as a DC link. It does not make one AC island of its buses.
+
+    Attributes:
+        name: The start of its paths, as in `link.T` and `link.rectifier.p`.
+        model: Its dynamics, per unit on the system base.
+        terminals: One for each name in the model's `terminals`.
+    """
+
+    name: str
+    model: Device
+    terminals: Mapping[str, Terminal] = field(hash=False)
+    _: KW_ONLY
+    in_service: bool = True

@@ -1,0 +1,23 @@
+"""The AC power flow, from a case's records to its operating point."""
+
+from ._dispatch import supported, within_limits
+from ._network import Control, Network, Topology, column, inputs_of, topology_of
+from ._newton import solve_power_flow
+from ._result import PowerFlow, Solved, Verdict
+from ._stored import warn_of_odd_voltages
+
+__all__ = [
+    "Control",
+    "Network",
+    "PowerFlow",
+    "Solved",
+    "Topology",
+    "Verdict",
+    "column",
+    "inputs_of",
+    "solve_power_flow",
+    "supported",
+    "topology_of",
+    "warn_of_odd_voltages",
+    "within_limits",
+]

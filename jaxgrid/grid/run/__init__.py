@@ -1,0 +1,31 @@
+"""From a `System` and events to a `Solution`."""
+
+from ._changes import resolve
+from ._events import AbstractEvent, BusFault, Step, TripBranch, TripGenerator, varying_position
+from ._islands import islands_of
+from ._outcome import COLLAPSED
+from ._outputs import Selection, choose
+from ._schedule import GridDAE
+from ._simulate import TOLERANCE, simulate
+from ._synchronism import angles_of, frequency_signals, groups, spread
+
+__all__ = [
+    "COLLAPSED",
+    "TOLERANCE",
+    "AbstractEvent",
+    "BusFault",
+    "GridDAE",
+    "Selection",
+    "Step",
+    "TripBranch",
+    "TripGenerator",
+    "angles_of",
+    "choose",
+    "frequency_signals",
+    "groups",
+    "islands_of",
+    "resolve",
+    "simulate",
+    "spread",
+    "varying_position",
+]

@@ -1,0 +1,224 @@
+"""Events. Their kinds and number shape the compiled program; times, sizes and targets do not."""
+
+import abc
+from collections.abc import Collection
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike
+
+from ...common import is_known, is_pattern, numpy_for, unknown
+from ..assembly import Layout, Slot
+
+_BOLTED = 1e-8  # pu; the reactance of a fault that is given no impedance.
+
+
+class Change(NamedTuple):
+    """A varying value moves by `amount`, or to it if `replaces`. Each entry may be traced."""
+
+    at: Any
+    target: Any
+    amount: Any
+    replaces: bool = False
+    valid: Any = True
+
+
+class AbstractEvent(eqx.Module):
+    """Something that happens at the time `at`, s. With `at=inf` it never does."""
+
+    at: eqx.AbstractVar[ArrayLike]
+
+    _switches: ClassVar[bool] = False  # Whether it changes the network itself.
+
+    @abc.abstractmethod
+    def _changes(self, layout: Layout) -> list[Change]: ...
+
+
+class AbstractTargetedEvent(AbstractEvent):
+    """An event whose target is a name, or an integer from `System.index`."""
+
+    name: str | None = eqx.field(static=True)
+    index: Any
+    at: ArrayLike
+
+    def _aim(self, target: str | ArrayLike, at: ArrayLike) -> None:
+        self.name, self.index = (target, None) if isinstance(target, str) else (None, target)
+        self.at = at
+
+    def _find(self, layout: Layout, kind: str) -> tuple[Any, Any]:
+        """Return the target's index, made safe to look up, and whether it is of that kind."""
+        indices, index = layout.targets[kind], self.index
+        if self.name is not None:
+            name = self.name
+            if kind == "branch" and name not in indices and name.count("_") >= 3:
+                _, first, second, circuit = name.split("_", 3)
+                name = f"branch_{second}_{first}_{circuit}"
+            if name not in indices:
+                raise _not_one(self.name, indices, f"{kind} in service")
+            return indices[name], True
+        if not jnp.issubdtype(jnp.result_type(index), jnp.integer):
+            raise ValueError(f"Name the {kind}, or use `system.index`; {index} is neither.")
+        xp, known = numpy_for(index), np.array(list(indices.values()), int)
+        valid = xp.isin(index, known)
+        if is_known(index) and not np.all(valid):
+            raise ValueError(
+                f"A {type(self).__name__} has an index that is no {kind}'s. Use `system.index`."
+            )
+        return xp.where(valid, index, known[0] if len(known) else 0), valid
+
+    def _ending(self, name: str, time: Any) -> tuple[Any, Any]:
+        """Return when the event ends, which is never if it never begins, and if that is sound."""
+        xp = numpy_for(self.at, time)
+        time = xp.where(self.at == np.inf, np.inf, time)
+        if is_known(self.at, time) and np.any(~(time >= self.at) & ~np.isnan(self.at)):
+            raise ValueError(
+                f"A {type(self).__name__} at {self.at} s has `{name}={time}`. Give the time at "
+                "which it ends, not its duration."
+            )
+        return time, time >= self.at
+
+
+class TripGenerator(AbstractTargetedEvent):
+    """Disconnect a generating unit for good. From then on its outputs and states read zero.
+
+    Grid-following units trip with it if it was the last other generator of their island.
+
+    Args:
+        unit: Its name, or an integer from `System.index`, which may be traced.
+        at: The time, s.
+    """
+
+    def __init__(self, unit: str | ArrayLike, at: ArrayLike) -> None:
+        self._aim(unit, at)
+
+    def _changes(self, layout: Layout) -> list[Change]:
+        index, valid = self._find(layout, "generator")
+        return [Change(self.at, layout.values.first_online + index, 0.0, True, valid)]
+
+
+class TripBranch(AbstractTargetedEvent):
+    """Open a line, a transformer or a `Unit` at all its ends. While open, its outputs read zero.
+
+    Grid-following units that it leaves in an island with no other generator trip for good.
+
+    Args:
+        branch: Its name from either end, or an integer from `System.index`, which may be traced.
+        at: The time, s.
+        reclose: The time at which it closes again, s.
+    """
+
+    reclose: ArrayLike
+
+    _switches: ClassVar = True
+
+    def __init__(self, branch: str | ArrayLike, at: ArrayLike, reclose: ArrayLike = np.inf) -> None:
+        self._aim(branch, at)
+        self.reclose = reclose
+
+    def _changes(self, layout: Layout) -> list[Change]:
+        index, valid = self._find(layout, "branch")
+        reclose, ordered = self._ending("reclose", self.reclose)
+        return [
+            Change(time, layout.values.first_online + leg, online, True, valid & ordered)
+            for time, online in ((self.at, 0.0), (reclose, 1.0))
+            for leg in numpy_for(index).asarray(layout.windings)[:, index]
+        ]
+
+
+class BusFault(AbstractTargetedEvent):
+    """A three-phase fault from a bus to ground, through `r + j x`, pu on the system base.
+
+    Args:
+        bus: Its name, or an integer from `System.index`, which may be traced.
+        at: The time, s.
+        clear: The time at which the fault is gone, s.
+    """
+
+    clear: ArrayLike
+    r: Any
+    x: Any
+
+    _switches: ClassVar = True
+
+    def __init__(
+        self,
+        bus: str | ArrayLike,
+        at: ArrayLike,
+        clear: ArrayLike = np.inf,
+        *,
+        r: ArrayLike = 0.0,
+        x: ArrayLike = 1e-4,
+    ) -> None:
+        self._aim(bus, at)
+        self.clear, self.r, self.x = clear, r, x
+
+    def _changes(self, layout: Layout) -> list[Change]:
+        index, valid = self._find(layout, "bus")
+        clear, ordered = self._ending("clear", self.clear)
+        if is_known(self.r, self.x):
+            if not (np.all(self.r >= 0) and np.isfinite([self.r, self.x]).all()):
+                raise ValueError(
+                    f"A BusFault has r={self.r} and x={self.x}. Give finite values, with r zero "
+                    "or more."
+                )
+            if layout.has_capacitors and np.any(self.r == 0):
+                raise ValueError(
+                    "With dynamic lines, a fault without resistance would ring against the bus's "
+                    "capacitance for ever. Give it one, as in `r=1e-3, x=0`."
+                )
+        x = self.x + _BOLTED * ((self.r == 0) & (self.x == 0))
+        square, bus = self.r * self.r + x * x, index - len(layout.units)
+        conductance, susceptance = layout.values.varying.indices[layout.values.faults][:, 0]
+        return [
+            Change(time, first + bus, sign * amount, False, valid & ordered & (self.r >= 0))
+            for time, sign in ((self.at, 1), (clear, -1))
+            for first, amount in ((conductance, self.r / square), (susceptance, -x / square))
+        ]
+
+
+class Step(AbstractEvent):
+    """Move a set-point, or a load's `p` or `q`.
+
+    Args:
+        path: Such as `"gen_1_1.v_ref"`; `p_ref` and `q_ref` are on the unit's base, and a load's
+            `p` and `q` on the system's.
+        at: The time, s.
+        by: The change.
+        to: The new value, in place of `by`.
+    """
+
+    path: str = eqx.field(static=True)
+    at: ArrayLike = eqx.field(kw_only=True)
+    by: ArrayLike | None = eqx.field(kw_only=True, default=None)
+    to: ArrayLike | None = eqx.field(kw_only=True, default=None)
+
+    def __check_init__(self) -> None:
+        if (self.by is None) == (self.to is None):
+            raise ValueError(f"The step in {self.path!r} needs exactly one of `by=` and `to=`.")
+
+    def _changes(self, layout: Layout) -> list[Change]:
+        amount = self.by if self.to is None else self.to
+        return [Change(self.at, varying_position(layout, self.path), amount, self.to is not None)]
+
+
+def varying_position(layout: Layout, path: str) -> int:
+    """Return where a value that may change during a run lies among the varying ones."""
+
+    def is_varying(slot: Slot) -> bool:
+        return not slot.place.ndim and bool(slot.place >= layout.values.fixed.size)
+
+    slots = layout.values.slots
+    if path not in slots or not is_varying(slots[path]):
+        varying = [name for name, slot in slots.items() if is_varying(slot)]
+        raise _not_one(path, varying, "set-point or load that an event can step")
+    return int(slots[path].place) - layout.values.fixed.size
+
+
+def _not_one(name: str, names: Collection[str], what: str) -> ValueError:
+    if is_pattern(name):
+        return ValueError(
+            f"An event has one target, but {name!r} is a pattern. Give one event each."
+        )
+    return unknown(name, names, what)

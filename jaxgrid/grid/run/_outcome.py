@@ -1,0 +1,116 @@
+"""Why a run ended early: as a `Cause`, and as the error that tells the user what to do."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ...common import SimulationError, by_precision
+from ...compiling import returned
+from ...dae._integrate import Report
+from ...results import Cause, first_cause
+from ..assembly import Diagnosis, Finding, Layout
+from ._schedule import GridDAE
+
+COLLAPSED = 0.8  # A bus with no fault has collapsed below this share of its starting voltage.
+_DEAD = 1e-3  # pu; below this a bus has no source.
+_SINGLE_TOLERANCE = 3e-6  # The tightest that rounding leaves room for in single precision.
+
+
+def within_reach(tolerance: Any) -> Any:
+    return by_precision(True, tolerance >= 0.999 * _SINGLE_TOLERANCE)
+
+
+def out_of_reach(tolerance: Any) -> ValueError:
+    return ValueError(
+        f"JAX is computing in float32, which cannot reach a tolerance of {tolerance:.3g}. Call "
+        '`jax.config.update("jax_enable_x64", True)` at the start of your program, or give `rtol` '
+        f"and `atol` of {_SINGLE_TOLERANCE:g} or more, such as 1e-4."
+    )
+
+
+def find_collapse(dae: GridDAE, t: Array, first: Array, last: Array) -> Finding:
+    """Return the bus that has fallen furthest between two states, and whether it has collapsed.
+
+    None has while a fault is on, since the fault explains its voltage.
+    """
+    layout = dae.layout
+    before, now = abs(layout.voltage(first)), abs(layout.voltage(last))
+    share = jnp.where(now > _DEAD, now / before, 1)
+    faults = dae.varying_values(dae.piece(t))[layout.values.varying.indices[layout.values.faults]]
+    bus = jnp.argmin(share)
+    collapsed = (share[bus] < COLLAPSED) & (jnp.abs(faults).max() < 0.01)
+    return Finding(collapsed, bus, jnp.take(now, bus), COLLAPSED * jnp.take(before, bus))
+
+
+@returned
+class Outcome(NamedTuple):
+    """What is needed to say why a run failed."""
+
+    start: Diagnosis
+    sound: Bool[Array, " changes+1"]
+    event: Int[Array, " changes"]
+    report: Report
+    tolerance: Float[Array, ""]
+    collapse: Finding
+
+    def cause(self) -> Int[Array, ""]:
+        start, report = self.start, self.report
+        return first_cause(
+            {
+                Cause.TOLERANCE: jnp.logical_not(within_reach(self.tolerance)),
+                Cause.PARAMETER: start.parameter.failed,
+                Cause.NO_POWER_FLOW: ~start.power_flow.ok,
+                Cause.NO_STEADY_STATE: ~start.ok,
+                Cause.EVENTS: ~self.sound.all(),
+                Cause.LOST_SYNCHRONISM: report.stopped,
+                Cause.OUT_OF_STEPS: report.exhausted,
+                Cause.VOLTAGE_COLLAPSE: ~report.ok & self.collapse.failed,
+                Cause.NO_CONVERGENCE: ~report.ok,
+            }
+        )
+
+    def explain(self, layout: Layout) -> Exception:
+        if not within_reach(self.tolerance):
+            return out_of_reach(self.tolerance)
+        if not self.start.ok:
+            return self.start.explain(layout)
+        if not self.sound[-1]:
+            return ValueError("The inputs are not finite, or their times are out of order.")
+        if not self.sound.all():
+            return ValueError(
+                f"events[{self.event[self.sound.argmin()]}] is due before the run starts, ends "
+                "before it begins, has no finite size, or has the index of another kind of target."
+            )
+        report = self.report
+        if report.stopped:
+            return SimulationError(
+                f"Synchronism is lost: at t = {report.t:.6g} s two units have moved `max_angle` "
+                "apart. With `throw=False` the run is returned up to there."
+            )
+        path = layout.unknown_names[report.worst]
+        residual = f"The largest residual is in {path.partition('.')[0]!r}, at {path}."
+        if report.exhausted:
+            cause = f"it used all {report.steps + report.rejected} steps. {residual}"
+            advice = (
+                "If the system is stable (see `jg.modes`), raise `max_steps` or the tolerances."
+            )
+        elif self.collapse.failed:
+            bus = layout.topology.buses[self.collapse.entry]
+            cause = f"the voltage collapsed: {bus} is at {self.collapse.value:.2f} pu."
+            advice = "The network has no solution beyond that."
+        else:
+            cause = f"the solver did not converge, even at the smallest step size. {residual}"
+            advice = (
+                "The equations may have no solution there: check that unit's values, and that "
+                "every bus keeps a load, a machine, a static branch or some line charging."
+            )
+        if any(getattr(bank.model, "exponent", 2) < 2 for bank in layout.banks):
+            advice += (
+                " Loads of constant power or current can leave the network without a solution in a "
+                "swing; a lag on them helps, as in `system.set({'load_*.T': 0.01})`."
+            )
+        return SimulationError(
+            f"The simulation stopped at t = {report.t:.6g} s because {cause} {advice} With "
+            "`throw=False` a batch runs on."
+        )

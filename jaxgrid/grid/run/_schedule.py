@@ -1,0 +1,141 @@
+"""The grid's equations through time, as its events and inputs change its varying values."""
+
+import dataclasses
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ...common import by_precision
+from ...dae._problem import AbstractDAE, count_before
+from ..assembly import GridEquations, Layout, grid_equations
+from ._changes import Changes
+from ._inputs import Series
+from ._islands import may_go_dark, without_source
+
+_TABULATED = 32  # More changes than this get no tables, which could take gigabytes.
+
+
+class GridDAE(AbstractDAE):
+    """A system whose varying values, and so its masses and gains, change at `breaks`.
+
+    Attributes:
+        varying: The varying values at the start. In time order, each of `targets` then `moves`.
+        tables: The varying values, masses and gains after each number of changes, if those are few.
+        passed: For each piece, how many changes have passed, and the row of the inputs or -1.
+        dark: Some units' flags among the varying values, and after how many changes each is offline
+            for lack of a source.
+    """
+
+    layout: Layout = eqx.field(static=True, kw_only=True)
+    switches: bool = eqx.field(static=True, kw_only=True)
+    breaks: Float[Array, " breaks"]
+    fixed: Float[Array, " fixed"]
+    varying: Float[Array, " varying"]
+    targets: Int[Array, " changes"]
+    moves: Float[Array, " changes"]
+    tables: tuple[Float[Array, "changes+1 _"], ...] | None = None
+    inputs: Series | None = None
+    passed: Int[Array, "breaks+1 2"] | None = None
+    dark: tuple[Int[Array, " following"], Int[Array, " following"]] | None = None
+
+    def arrays(self) -> tuple[Any, ...]:
+        """Return the positional arguments of its constructor."""
+        return tuple(getattr(self, f.name) for f in dataclasses.fields(self) if not f.kw_only)
+
+    def changes_made(self, piece: Int[Array, ""]) -> Int[Array, ""]:
+        return piece if self.passed is None else self.passed[piece, 0]
+
+    def _after(self, count: Int[Array, ""]) -> Float[Array, " varying"]:
+        made = jnp.arange(len(self.moves)) < count
+        varying = self.varying.at[self.targets].add(jnp.where(made, self.moves, 0))
+        if self.dark is None:
+            return varying
+        flags, first = self.dark
+        return varying.at[flags].multiply(count < first, unique_indices=True)
+
+    def online(self) -> Bool[Array, "changes+1 units"]:
+        """Return which units are online after each number of changes."""
+        varying = jax.vmap(self._after)(jnp.arange(len(self.moves) + 1))
+        return self.layout.values.is_online(varying)
+
+    def varying_values(self, piece: Int[Array, ""]) -> Float[Array, " varying"]:
+        count, row = (piece, -1) if self.passed is None else self.passed[piece]
+        varying = self._after(count)
+        if self.inputs is None:
+            return varying
+        driven = jnp.where(row >= 0, self.inputs.values[row], varying[self.inputs.targets])
+        return varying.at[self.inputs.targets].set(driven, unique_indices=True)
+
+    def equations(self, piece: Int[Array, ""]) -> GridEquations:
+        if self.tables is None:
+            return grid_equations(
+                self.layout, self.fixed, self.varying_values(piece), self.switches
+            )
+        varying, mass, gain = (table[piece] for table in self.tables)
+        return GridEquations(mass, self.layout, self.fixed, varying, gain, self.switches)
+
+
+def _snapped(at: Float[Array, " n"], ts: Float[Array, " times"]) -> Float[Array, " n"]:
+    """A sample that only rounding puts after a change is still meant to be from before it."""
+    due, samples = jax.lax.stop_gradient((at, ts))
+    rounding = by_precision(1e-12, 2e-7) * (1 + jnp.abs(due))
+    near = samples[count_before(samples, due + rounding, inclusive=True) - 1]
+    return jnp.where(near > due, near + (at - due), at)
+
+
+def _with_blackouts(dae: GridDAE, changes: Changes) -> GridDAE:
+    """Trip each grid-following unit when its island first has no source."""
+    units = may_go_dark(dae.layout, changes)
+    if not len(units):
+        return dae
+    dark = jax.vmap(partial(without_source, dae.layout, changes))(dae.online())
+    # Changes that are due together count as one.
+    dark &= jnp.append(False, dae.breaks < jnp.append(dae.breaks[1:], jnp.inf))[:, None]
+    first = jnp.where(dark.any(axis=0), dark.argmax(axis=0), len(dark))
+    return replace(dae, dark=(jnp.asarray(dae.layout.values.first_online + units), first))
+
+
+def schedule(
+    layout: Layout,
+    values: Float[Array, " values"],
+    changes: Changes,
+    inputs: Series | None,
+    ts: Float[Array, " times"],
+) -> tuple[GridDAE, Bool[Array, " changes+1"]]:
+    """Return the system's DAE, and whether each change and then the inputs are sound."""
+    sound = changes.valid & (changes.at >= ts[0]) & jnp.isfinite(changes.amount)
+    at = _snapped(jnp.where(sound, changes.at, jnp.inf), ts)
+    order = jnp.argsort(at)
+    fixed, varying = layout.values.halves(values)
+
+    def apply(varying: Array, change: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        target, amount, replaces = change
+        move = amount - jnp.where(replaces, varying[target], 0)
+        return varying.at[target].add(move), move
+
+    targets, amounts = (jnp.where(sound, x, 0)[order] for x in (changes.target, changes.amount))
+    _, moves = jax.lax.scan(apply, varying, (targets, amounts, changes.replaces[order]))
+    dae = GridDAE(
+        at[order], fixed, varying, targets, moves, layout=layout, switches=changes.switches
+    )
+    dae = _with_blackouts(dae, changes)
+    if inputs is None:
+        if len(at) <= _TABULATED:
+            pieces = jax.vmap(dae.equations)(jnp.arange(len(at) + 1))
+            dae = replace(dae, tables=(pieces.varying, pieces.mass, pieces.gain))
+        return dae, jnp.append(sound, True)
+
+    fit = jnp.isfinite(inputs.values).all() & (jnp.diff(inputs.ts, prepend=ts[0]) >= 0).all()
+    inputs = Series(inputs.ts, inputs.targets, jnp.where(fit, inputs.values, 0), inputs.changes)
+    switches = _snapped(jnp.where(fit & inputs.changes, inputs.ts, jnp.inf), ts)
+    breaks = jnp.concatenate([at[order], switches])
+    merged = jnp.argsort(breaks)
+    events = jnp.cumsum(jnp.append(False, merged < len(at)))
+    rows = jax.lax.cummax(jnp.append(-1, merged - len(at)))
+    passed = jnp.stack([events, rows], axis=1)
+    return replace(dae, breaks=breaks[merged], inputs=inputs, passed=passed), jnp.append(sound, fit)

@@ -1,0 +1,130 @@
+"""Run a system through its events."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike
+
+from ...common import Patterns, as_floats, as_patterns, check_positive, is_known, raise_unless
+from ...dae._loop import Plan
+from ...dae._solver import AbstractKvaerno, Kvaerno5
+from ...results import Solution, check_times
+from ..assembly import System
+from ._changes import resolve
+from ._events import AbstractEvent
+from ._inputs import resolve_inputs, with_initial
+from ._outcome import out_of_reach, within_reach
+from ._outputs import Selection, choose
+from ._programs import Controls, run
+
+TOLERANCE = 5e-7
+_MAX_VALUES, _MAX_STEPS = 2**31, 10**8  # They take 16 GB and 0.8 GB.
+
+
+def _check_size(selection: Selection, samples: int, max_steps: int) -> None:
+    outputs = len(selection.directory.places)
+    if (values := samples * (outputs + len(selection.saved))) > _MAX_VALUES:
+        raise ValueError(
+            f"{outputs} outputs at {samples} times need {values / 2**27:.0f} GB, and the limit is "
+            f"{_MAX_VALUES // 2**27}. Take fewer `ts`, or choose some, as in outputs='gen_*.speed'."
+        )
+    if max_steps > _MAX_STEPS:
+        raise ValueError(f"`max_steps` is {max_steps}, and the limit is {_MAX_STEPS:,}.")
+
+
+def simulate(
+    system: System,
+    ts: ArrayLike | Sequence[float],
+    events: Sequence[AbstractEvent] = (),
+    *,
+    outputs: Patterns = "*",
+    inputs: Mapping[str, ArrayLike] | None = None,
+    input_ts: ArrayLike | Sequence[float] | None = None,
+    initial: Mapping[str, ArrayLike] | None = None,
+    frame: str | None = None,
+    start: ArrayLike | None = None,
+    rtol: ArrayLike = TOLERANCE,
+    atol: ArrayLike = TOLERANCE,
+    solver: AbstractKvaerno | None = None,
+    max_step: ArrayLike = math.inf,
+    max_steps: int | None = None,
+    max_angle: ArrayLike | None = None,
+    throw: bool = True,
+) -> Solution:
+    """Simulate from the steady state at `ts[0]`. It works under `jit`, `vmap`, `grad` and `jvp`.
+
+    The power flow and the set-points are found anew inside the call, so a derivative includes the
+    shift of the operating point.
+
+    Args:
+        system: From `Case.build`.
+        ts: The times to sample, s. A sample at an event's time is from before it.
+        events: Any number, in any order.
+        outputs: Names or patterns of the outputs to keep.
+        inputs: For each path that a `Step` could move, a value for each of `input_ts`. A value
+            holds from its time until the next.
+        input_ts: The times of the inputs, s; `ts` by default.
+        initial: Values, by name in `system.unknowns`, that replace those of the steady state.
+        frame: A synchronous machine with whose rotor the reported angles and phasors turn. By
+            default they are in the frame that turns at nominal frequency.
+        start: When the run starts, s, if that is before the first sample.
+        rtol: Relative tolerance of a step.
+        atol: Absolute tolerance of a step. In single precision both must be 3e-6 or more.
+        solver: `jaxgrid.dae.Kvaerno5()` by default; or `Kvaerno3()` or `Kvaerno4()`.
+        max_step: The longest step, s.
+        max_steps: The run fails after this many steps: 20,000, and 20 more for each input time.
+        max_angle: The run ends, with `lost_synchronism`, once the angles of two machines,
+            grid-forming units or sources of one island have moved this far apart, rad.
+        throw: If false, a run that fails has `ok` false and a `reason`, holds its last finite state
+            and has derivatives of zero, so that the rest of a batch is unharmed.
+
+    Raises:
+        ValueError: For bad input, or a system that has no steady state.
+        SimulationError: If the solver fails. Under `jit` or `vmap`, JAX wraps the message of a
+            failure at run time in its own `JaxRuntimeError`.
+    """
+    if not isinstance(system, System):
+        raise ValueError(
+            f"`simulate` takes a System, not a {type(system).__name__}. Call `case.build()`."
+        )
+    system._check_single("`simulate`")
+    if solver is not None and not isinstance(solver, AbstractKvaerno):
+        raise ValueError(
+            f"{type(solver).__module__}.{type(solver).__name__} has no mass matrix, so it cannot "
+            "solve a grid. Use `jaxgrid.dae.Kvaerno3()`, `Kvaerno4()` or `Kvaerno5()`."
+        )
+    layout, times = system._layout, check_times(ts)
+    events = [events] if isinstance(events, AbstractEvent) else events
+    first = np.asarray(ts)[0] if is_known(ts) else times[0]
+    t0: Any = first if start is None else start
+    if is_known(t0, first) and not -math.inf < np.asarray(t0) <= first:
+        raise ValueError(f"The run starts at {t0} s, so `ts` cannot start at {first} s.")
+    changes = resolve(layout, events, t0)
+    driven = None
+    if inputs is not None and inputs != {}:
+        driven = resolve_inputs(layout, inputs, ts if input_ts is None else input_ts, changes, t0)
+    if max_steps is None:
+        max_steps = 20_000 + (0 if driven is None else 20 * len(driven.ts))
+    check_positive(atol=atol, max_step=max_step, max_steps=max_steps, max_angle=max_angle)
+    if np.ndim(rtol) or (is_known(rtol) and np.asarray(rtol) != 0):
+        check_positive(rtol=rtol)
+    for tolerance in (rtol, atol):
+        if is_known(tolerance) and not within_reach(float(np.asarray(tolerance))):
+            raise out_of_reach(float(np.asarray(tolerance)))
+    selection = choose(layout, as_patterns(outputs), frame)
+    _check_size(selection, len(times), max_steps)
+
+    steady, diagnosis = system._steady_state()
+    if throw and is_known(diagnosis) and not diagnosis.ok:
+        raise jax.tree.map(np.asarray, diagnosis).explain(layout)
+    if initial is not None:
+        steady = steady._replace(y=with_initial(layout, steady.y, initial))
+    controls = Controls(*jax.tree.map(as_floats, (t0, rtol, atol, max_step, max_angle)))
+    plan = Plan(solver or Kvaerno5(), int(max_steps), selection.saved)
+    solution, outcome = run((selection, plan), steady, diagnosis, changes, driven, times, controls)
+    if throw:
+        return raise_unless(solution.ok, outcome, lambda o: o.explain(layout), solution)
+    return solution

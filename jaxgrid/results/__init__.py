@@ -1,0 +1,20 @@
+"""Named time series, their tables and figures, and the metrics of frequency."""
+
+from ._causes import REASONS, Cause, first_cause
+from ._metrics import is_frequency, least, nadir, rocof, settling_time
+from ._solution import Directory, Solution, Table, check_times
+
+__all__ = [
+    "REASONS",
+    "Cause",
+    "Directory",
+    "Solution",
+    "Table",
+    "check_times",
+    "first_cause",
+    "is_frequency",
+    "least",
+    "nadir",
+    "rocof",
+    "settling_time",
+]

@@ -1,0 +1,199 @@
+"""The result of a simulation or of a surrogate."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ..common import Patterns, Text, is_known, is_pattern, select
+from ._causes import REASONS, Cause, first_cause
+from ._export import dataframe, figure, summary, write_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class Directory:
+    """Each output's block and row. Its hash is kept, since every jitted call asks for it."""
+
+    def __init__(self, places: Iterable[tuple[str, tuple[int, int]]]) -> None:
+        self._items = tuple(places)
+        self._hash = hash(self._items)
+        self.places = dict(self._items)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Directory) and self._items == other._items)
+
+
+class Table(eqx.Module):
+    """Named series in several arrays, so that under `jit` those never read are never computed."""
+
+    blocks: tuple[Float[Array, "*batch rows times"], ...]
+    directory: Directory = eqx.field(static=True)
+
+    @staticmethod
+    def of(names: Sequence[str], values: Float[Array, "names times"]) -> "Table":
+        return Table((values,), Directory((name, (0, row)) for row, name in enumerate(names)))
+
+
+@jax.jit(static_argnums=(1, 2), inline=True)
+def _rows(blocks: Sequence[Array], places: tuple[tuple[int, int], ...], single: bool) -> Array:
+    """Return the series at `places` as a stack, or a single one alone."""
+    if single:
+        return blocks[places[0][0]][..., places[0][1], :]
+    ordered, pieces = sorted(set(places)), []
+    for block, group in groupby(ordered, key=lambda place: place[0]):
+        rows = np.array([row for _, row in group])
+        whole = len(rows) == blocks[block].shape[-2]
+        pieces.append(blocks[block] if whole else blocks[block][..., rows, :])
+    stacked = jnp.concatenate(pieces, axis=-2)
+    if list(places) == ordered:
+        return stacked
+    rank = {place: i for i, place in enumerate(ordered)}
+    return stacked[..., np.array([rank[place] for place in places]), :]
+
+
+def check_times(ts: ArrayLike | Sequence[float]) -> Float[Array, " times"]:
+    """Return `ts` as an array, after whatever checks the host can make."""
+    times = np.asarray(ts, float) if is_known(ts) else jnp.asarray(ts, float)
+    if times.ndim != 1 or len(times) == 0:
+        raise ValueError(f"`ts` must be a list of times in seconds, not of shape {times.shape}.")
+    if isinstance(times, np.ndarray):
+        bad = ~np.isfinite(times)
+        bad[1:] |= times[1:] < times[:-1]
+        if bad.any():
+            i = bad.argmax()
+            raise ValueError(f"`ts` must be finite and never decrease, but ts[{i}] = {times[i]}.")
+    return jax.device_put(times)
+
+
+class Solution(eqx.Module):
+    """Named time series. `sol["gen_1_1.speed"]` is one, and `sol["gen_*.speed"]` a stack.
+
+    Time is the last axis; `vmap` adds its axes in front.
+
+    Attributes:
+        ts: The sample times, s.
+        ok: False if the run failed, or if a surrogate was asked outside what it was fitted on.
+            `reason` says which.
+        lost_synchronism: Whether it ended early by passing the `max_angle` given to `simulate`.
+        frequency: The nominal frequency, Hz.
+        event_times: When each event was due, s.
+        machines: The names of the synchronous machines' speeds, which metrics use by default.
+        online: For each of `machines`, whether it stays connected to the end.
+        step_times: The solver's accepted steps, padded by repeating the last; or `None`.
+        stats: The solver's counts of steps, factorisations and Newton iterations.
+    """
+
+    ts: Float[Array, "*batch times"]
+    ok: Bool[Array, "*batch"]
+    lost_synchronism: Bool[Array, "*batch"]
+    frequency: float = eqx.field(static=True)
+    event_times: Float[Array, "*batch events"]
+    machines: tuple[str, ...] = eqx.field(static=True)
+    online: Bool[Array, "*batch machines"]
+    step_times: Float[Array, "*batch steps"] | None
+    stats: dict[str, Int[Array, "*batch"]]
+    _table: Table
+    _cause: Int[Array, "*batch"] | None
+    _predicted: bool = eqx.field(static=True)  # Its values then hold to the end, `ok` or not.
+
+    def __init__(
+        self,
+        ts: ArrayLike,
+        outputs: Mapping[str, ArrayLike] | Table,
+        *,
+        ok: ArrayLike = True,
+        lost_synchronism: ArrayLike = False,
+        frequency: float = 60.0,
+        event_times: ArrayLike | Sequence[float] = (),
+        machines: Sequence[str] = (),
+        online: ArrayLike | None = None,
+        step_times: ArrayLike | None = None,
+        stats: Mapping[str, Array] | None = None,
+        _cause: Array | None = None,
+        _predicted: bool = False,
+    ) -> None:
+        self.ts = jnp.asarray(ts, float)
+        if not isinstance(outputs, Table):
+            series = {name: jnp.asarray(values, float) for name, values in outputs.items()}
+            for name, values in series.items():
+                if values.shape != self.ts.shape:
+                    raise ValueError(
+                        f"{name!r} has shape {values.shape} but `ts` has {self.ts.shape}. "
+                        "Give one value for each time."
+                    )
+            outputs = Table.of(list(series), jnp.stack(list(series.values()), axis=-2))
+        self._table = outputs
+        self.ok = jnp.asarray(ok, bool)
+        self.lost_synchronism = jnp.asarray(lost_synchronism, bool)
+        self.frequency = float(frequency)
+        self.event_times = jnp.asarray(event_times, float)
+        self.machines = tuple(machines)
+        self.online = jnp.asarray(np.ones(len(machines)) if online is None else online, bool)
+        self.step_times = None if step_times is None else jnp.asarray(step_times, float)
+        self.stats = dict(stats or {})
+        self._cause, self._predicted = _cause, _predicted
+
+    def _causes(self) -> Int[Array, "*batch"]:
+        other = Cause.EXTRAPOLATED if self._predicted else Cause.UNKNOWN
+        guess = first_cause({Cause.LOST_SYNCHRONISM: self.lost_synchronism, other: True})
+        known = 0 if self._cause is None else self._cause
+        return jnp.where(self.ok, 0, jnp.where(known > 0, known, guess))
+
+    @property
+    def reason(self) -> Any:
+        """Why it is not `ok`, in words, or an empty string. A batch has an array of them."""
+        if not is_known(self.ok):
+            raise ValueError("Read a solution's `reason` outside `jit` and `vmap`.")
+        with jax.ensure_compile_time_eval():
+            return np.array([REASONS[cause] for cause in Cause], object)[np.asarray(self._causes())]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of all outputs."""
+        return tuple(self._table.directory.places)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._table.directory.places
+
+    def __getitem__(self, key: Patterns) -> Float[Array, "... times"]:
+        places = self._table.directory.places
+        found = tuple(places[name] for name in select(key, places, "output"))
+        return _rows(self._table.blocks, found, isinstance(key, str) and not is_pattern(key))
+
+    def to_dataframe(self, outputs: Patterns = "*") -> "pd.DataFrame":
+        """Return a column for each output, indexed by `t`; for a batch, by `scenario` and `t`."""
+        return dataframe(self, outputs)
+
+    def to_csv(self, path: str | os.PathLike[str], outputs: Patterns = "*") -> None:
+        """Write `to_dataframe(outputs)` with every digit."""
+        write_csv(dataframe(self, outputs), path)
+
+    def plot(self, outputs: Patterns | None = None) -> "Figure":
+        """Return a figure with a panel for each quantity: by default, frequencies and voltages."""
+        return figure(self, outputs)
+
+    def summary(self) -> str:
+        """Return a few lines on the run, and where its frequencies and voltages went furthest."""
+        return Text(summary(self))
+
+    def __repr__(self) -> str:
+        names = self.names
+        shown = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+        text = f"{len(names)} outputs ({shown}) at {self.ts.shape[-1]} times"
+        if is_known(self.ts, self.ok) and eqx.is_array(self.ts):
+            ok, ts = np.asarray(self.ok), np.asarray(self.ts)
+            state = f"{ok.sum()} of {ok.size} ok" if ok.ndim else "ok" if ok else "NOT ok"
+            text += f" from {ts.min():g} to {ts.max():g} s, {state}"
+        return f"Solution({text})"
