@@ -1,5 +1,6 @@
 """A built grid: a pytree of values, read and changed by name."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from ...common import is_known, is_pattern, raise_unless, select
+from ...common import as_floats, is_known, is_pattern, raise_unless, select
 from ..flow import Control
 from ._diagnosis import Diagnosis
 from ._equations import grid_equations
@@ -121,7 +122,8 @@ class System(eqx.Module):
         for pattern, value in params.items():
             if isinstance(value, str) or value is None or jnp.iscomplexobj(value):
                 raise ValueError(f"The value for {pattern!r} is {value!r}, not a real number.")
-            number = jnp.asarray(value, float)
+            number = as_floats(value)
+            shape: tuple[int, ...] = ()
             for path in self._paths(pattern):
                 index = self._layout.values.among_parameters(path)
                 if slots[path].kind == "set_point":
@@ -143,15 +145,16 @@ class System(eqx.Module):
                         f"{path!r} has shape {stack + np.shape(index)}, but was given "
                         f"{number.shape}. Use `jax.vmap` for a batch of values."
                     )
-                number = jnp.broadcast_to(number, stack + np.shape(index))
+                shape = np.shape(index)
                 source.update(zip(np.ravel(index), count + np.arange(index.size), strict=True))
-            numbers.append(number.reshape(*stack, -1))
-            count += numbers[-1].shape[-1]
+            numbers.append(
+                number if number.shape == stack + shape else jnp.broadcast_to(number, stack + shape)
+            )
+            count += math.prod(shape)
         if not numbers:
             return self
-        new = jnp.concatenate(numbers, -1)[..., np.array(list(source.values()))]
-        parameters = jnp.asarray(self._parameters).at[..., np.array(list(source))]
-        return System(parameters.set(new, unique_indices=True), self._setup)
+        places, rows = np.array(list(source.items())).T
+        return System(_written(self._parameters, numbers, rows, places), self._setup)
 
     def index(self, pattern: str) -> Int[Array, "..."]:
         """Return the integer that stands for a generator, a branch or a bus in an event.
@@ -184,6 +187,13 @@ class System(eqx.Module):
             f"System({layout.n_buses} buses, {layout.n_generators} generators, "
             f"{len(self.unknowns)} unknowns)"
         )
+
+
+@jax.jit
+def _written(parameters: Array, numbers: list[Array], rows: Array, places: Array) -> Array:
+    """Return the parameters with some `rows` of the numbers in `places`."""
+    new = jnp.concatenate([x.reshape(*parameters.shape[:-1], -1) for x in numbers], -1)
+    return parameters.at[..., places].set(new[..., rows], unique_indices=True)
 
 
 def _readable(x: Any) -> Any:

@@ -95,7 +95,7 @@ def run(
     stop = None if together is None else OutOfStep(dae, steady.y, controls.max_angle, together)
     # Inputs change often and by little, so a short first step after each would be wasted.
     steps: Any = 1e-6 if inputs is None else 1e-2, 1e-12, controls.max_step
-    settings = Settings(controls.rtol, controls.atol, *steps, stop)
+    settings = Settings(controls.rtol, controls.atol, *steps, stop=stop)
     samples, (report, last) = integration(plan, Inputs(dae, steady.y, reached), settings)
 
     brief, known = report._replace(step_times=None), (diagnosis, sound, changes.event, tolerance)

@@ -131,8 +131,8 @@ def schedule(
         return dae, jnp.append(sound, True)
 
     fit = jnp.isfinite(inputs.values).all() & (jnp.diff(inputs.ts, prepend=ts[0]) >= 0).all()
-    inputs = Series(inputs.ts, inputs.targets, jnp.where(fit, inputs.values, 0), inputs.changes)
     switches = _snapped(jnp.where(fit & inputs.changes, inputs.ts, jnp.inf), ts)
+    inputs = inputs._replace(values=jnp.where(fit, inputs.values, 0))
     breaks = jnp.concatenate([at[order], switches])
     merged = jnp.argsort(breaks)
     events = jnp.cumsum(jnp.append(False, merged < len(at)))
