@@ -74,6 +74,8 @@ def check_times(ts: ArrayLike | Sequence[float]) -> Float[Array, " times"]:
         if bad.any():
             i = bad.argmax()
             raise ValueError(f"`ts` must be finite and never decrease, but ts[{i}] = {times[i]}.")
+        # A copy, since JAX remembers an array's type even once the precision has changed.
+        times = np.array(times, jnp.result_type(float))
     return jax.device_put(times)
 
 
