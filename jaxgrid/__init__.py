@@ -30,11 +30,11 @@ from .grid.case import (
     Winding,
 )
 from .grid.flow import PowerFlow
-from .grid.run import BusFault, Step, TripBranch, TripGenerator, simulate
+from .grid.run import BusFault, Step, Stepper, StepperState, TripBranch, TripGenerator, simulate
 from .hybrid._models import NeuralDevice, NeuralPart
 from .identification._identify import identify
 from .identification._record import Record
-from .results import Solution, nadir, rocof, settling_time
+from .results import Solution, State, nadir, rocof, settling_time
 from .studies import Study
 from .surrogates._ctesn import CTESN
 from .sweeps import SweepResult, sweep
@@ -57,8 +57,11 @@ __all__ = [
     "Shunt",
     "SimulationError",
     "Solution",
+    "State",
     "StateSpace",
     "Step",
+    "Stepper",
+    "StepperState",
     "Study",
     "SweepResult",
     "System",

@@ -1,6 +1,6 @@
 """How functions are traced, compiled, differentiated and kept between processes."""
 
-from ._derivatives import Derivative, Shortcut
+from ._derivatives import Derivative
 from ._fingerprint import digest_of, fingerprint, tracer_digest
 from ._options import jit, speed_up_compiles
 from ._platform import for_platform, on_cpu, platform
@@ -14,7 +14,6 @@ __all__ = [
     "STORE",
     "Derivative",
     "Program",
-    "Shortcut",
     "collector_paused",
     "compile_ahead",
     "compiled_together",

@@ -13,9 +13,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial, wraps
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,14 +23,13 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 from ..common import is_known
+from ._leaves import Leaves, Shape, filled, jvp_of
 from ._options import compiler_options, inside_jit
 from ._platform import for_platform, platform
 from ._pruning import pruned
 from ._store import STORE
 
 Result = TypeVar("Result")
-Shape: TypeAlias = jax.ShapeDtypeStruct
-Leaves: TypeAlias = Sequence[Any]  # `None` stands for a tangent or a cotangent of zero.
 
 _LOOPED = 256  # Up to this many members, the host's loop over a batch saves a compile.
 _COMPILERS = ThreadPoolExecutor(3, "jaxgrid-compile")
@@ -85,6 +83,13 @@ class Setting(NamedTuple):
             yield
 
 
+class Lean(NamedTuple):
+    """What a batch of more than `largest` runs instead. Results that it lacks are shared zeros."""
+
+    largest: float
+    program: "Program"
+
+
 @dataclass(eq=False, repr=False)
 class Program:
     """It takes a flat list of arrays, and returns a pytree of them.
@@ -112,6 +117,7 @@ class Program:
     rule: Callable[[Leaves, Leaves], tuple[Leaves, Leaves]] | None = None
     transposed: Callable[[Leaves, Leaves], Leaves] | None = None
     constants: int = 0
+    lean: Lean | None = None
 
     def __post_init__(self) -> None:
         self._derived: dict[Hashable, Program] = {}
@@ -215,15 +221,19 @@ class Program:
         with self.setting.restored():
             return self._jitted(*args)
 
+    @cached_property
+    def _transparent(self) -> Any:
+        return jax.jit(jaxpr_as_fun(self.traced))
+
     def differentiated(self, primals: Leaves, tangents: Leaves) -> tuple[Leaves, Leaves]:
         """Return the results and their tangents."""
         n = self.constants
-        if self.rule is not None:
-            return self.rule(primals, tangents)
         if self.transposed is not None and all(t is None for t in tangents[:n]):
             return self(*primals), self(*primals[:n], *filled(tangents[n:], self.shapes[n:]))
+        if self.rule is not None:
+            return self.rule(primals, tangents)
         with self.setting.restored():
-            results, changes = jvp_of(jax.jit(jaxpr_as_fun(self.traced)), primals, tangents)
+            results, changes = jvp_of(self._transparent, primals, tangents)
         return results, [t if t.dtype != jax.dtypes.float0 else None for t in changes]
 
     def batched(self, axes: tuple[int | None, ...], size: int) -> "Program":
@@ -263,23 +273,11 @@ class Program:
                 "rule": rule,
                 "transposed": self.transposed and transposed,
                 "constants": n,
+                "lean": self.lean
+                and Lean(self.lean.largest / max(size, 1), self.lean.program.batched(axes, size)),
             }
 
         return self.derived(("batch", axes, size), make)
-
-
-def filled(leaves: Leaves, shapes: Sequence[Shape]) -> list[Any]:
-    """Return the leaves with zeros in place of `None`."""
-    zeros = jnp.zeros if inside_jit() else np.zeros
-    return [
-        zeros(s.shape, s.dtype) if x is None else x for x, s in zip(leaves, shapes, strict=True)
-    ]
-
-
-def jvp_of(function: Callable[..., Any], primals: Leaves, tangents: Leaves) -> Any:
-    """Return `jax.jvp` in those arguments whose tangent is not `None`."""
-    moved = [None if t is None else x for x, t in zip(primals, tangents, strict=True)]
-    return jax.jvp(lambda x: function(*eqx.combine(x, list(primals))), (moved,), (list(tangents),))
 
 
 def compile_ahead(function: Callable[..., Any], *args: Any) -> None:
@@ -332,9 +330,13 @@ def _transpose(cotangents: Leaves, *args: Any, program: Program) -> Leaves:
 def _batch(args: Leaves, axes: Leaves, *, program: Program) -> tuple[Leaves, Leaves]:
     pairs = list(zip(args, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    shapes = jax.tree.leaves(program.result_shapes())
+    if program.lean is not None and size > program.lean.largest:
+        program = program.lean.program
     batched = program.batched(tuple(None if axis is None else 0 for axis in axes), size)
     results = batched(*(jnp.moveaxis(x, axis, 0) if axis else x for x, axis in pairs))
-    return results, [0] * len(results)
+    lacking = [jnp.zeros(x.shape, x.dtype) for x in shapes[len(results) :]]
+    return [*results, *lacking], [0] * len(results) + [None] * len(lacking)
 
 
 _call = Primitive("program")

@@ -12,6 +12,11 @@ from jaxtyping import Array
 
 Result = TypeVar("Result")
 
+_FIRST_ONLY = (
+    "jaxgrid gives first derivatives only of a clearing time, of a run on a mesh or in one of "
+    "JAX's debugging modes, and of a DAE that closes over a traced value."
+)
+
 
 def keeping_its_rule(function: Callable[..., Result]) -> Callable[..., Result]:
     """Return a `custom_jvp` function whose rule still applies to a second derivative in a loop.
@@ -29,9 +34,7 @@ def keeping_its_rule(function: Callable[..., Result]) -> Callable[..., Result]:
 @keeping_its_rule
 def first_order_only(primals: Any) -> Any:
     """Return the primals of a derivative rule, so that a derivative of that rule raises."""
-    return eqxi.nondifferentiable(
-        primals, msg="jaxgrid gives first derivatives of a simulation only."
-    )
+    return eqxi.nondifferentiable(primals, msg=_FIRST_ONLY)
 
 
 def zero_tangent(x: Array) -> Any:

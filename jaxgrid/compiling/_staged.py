@@ -11,8 +11,9 @@ from jax import lax
 
 from ..common import constant_unless
 from ._derivatives import Derivative, Rule
+from ._leaves import Leaves, Shape
 from ._platform import for_platform, platform
-from ._program import Leaves, Program, Setting, Shape
+from ._program import Program, Setting
 from ._store import STORE
 
 

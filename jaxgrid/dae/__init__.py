@@ -1,7 +1,8 @@
 """Kvaerno methods for `M y' = f(t, y)` inside diffrax, with their derivatives."""
 
 from ..compiling import for_platform
-from ._integrate import Report, integrate
+from ._integrate import integrate
+from ._plan import Report
 from ._problem import DAE
 from ._solver import DAETerm, Kvaerno3, Kvaerno4, Kvaerno5
 

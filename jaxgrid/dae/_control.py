@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from ._clock import Time
 from ._newton import rms
 from ._problem import Count, Flag, Scalar, Vector, count_before
+from ._refinement import Motion, Refinement
 from ._renewal import select
 
 _TARGET = 0.35  # The error that a new step length aims at, as a share of the tolerance.
@@ -27,6 +28,8 @@ class Control(NamedTuple):
         error: That of the last accepted step.
         accepted: Whether the last step was accepted.
         worst: The unknown with the largest error in it.
+        motion: What a `Refinement` needs, if the steps are refined.
+        wish: The length that the errors ask for, if the steps are even.
     """
 
     start: Time
@@ -37,6 +40,8 @@ class Control(NamedTuple):
     worst: Count
     steps: Count
     rejected: Count
+    motion: Motion | None
+    wish: Scalar | None
 
 
 class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
@@ -50,6 +55,8 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         first_step: The step tried at the start and after each break.
         min_step: The solve fails rather than go below this.
         stop: The solve ends after the first step at whose end this is true.
+        even: Whether the time to the next break is divided into equal steps. Short solves in a row
+            then repeat one length, and keep their factors.
     """
 
     rtol: Scalar
@@ -61,6 +68,8 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
     min_step: Scalar
     max_step: Scalar
     stop: Callable[[Scalar, Vector], Flag] | None = None
+    refinement: Refinement | None = None
+    even: bool = eqx.field(static=True, default=False)
 
     @property
     def norm(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -73,17 +82,26 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         """Return the end of a step: `h` later, or on the next break if that is all but reached."""
         wall = Time.at(jnp.minimum(jnp.append(self.breaks, jnp.inf)[piece], self.last))
         h = jnp.minimum(h, self.max_step)
+        if self.refinement is not None:
+            h = jnp.minimum(h, self.refinement.longest(start.t))
+        if self.even:
+            h = wall.since(start) / jnp.maximum(jnp.ceil(wall.since(start) / h - 1e-3), 1)
         slack = jnp.minimum(100 * jnp.finfo(h.dtype).eps * jnp.abs(wall.t), 0.01 * h)
         return select(wall.since(start) <= h + slack, wall, start.plus(h))
 
-    def first(self, t0: Scalar) -> Control:
+    def _allowed(self, y: Vector) -> Vector:
+        return self.atol + self.rtol * jnp.abs(y)
+
+    def first(self, t0: Scalar, y0: Vector, h: Scalar) -> Control:
         """Return the first step. It has no length if a break is at the very start."""
         start, piece, zero = Time.at(t0), count_before(self.breaks, t0), jnp.zeros((), int)
-        end, error = self._end(start, self.first_step, piece), jnp.full((), _TARGET, float)
-        return Control(start, end, piece, error, jnp.array(True), zero, zero, zero)
+        end, error = self._end(start, h, piece), jnp.full((), _TARGET, float)
+        motion = self.refinement and self.refinement.start(y0, self._allowed(y0))
+        extras = motion, h if self.even else None
+        return Control(start, end, piece, error, jnp.array(True), zero, zero, zero, *extras)
 
-    def init(self, terms: Any, t0: Any, *unused: Any) -> tuple[Scalar, Control]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        state = self.first(t0)
+    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, *unused: Any) -> tuple[Scalar, Control]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        state = self.first(t0, y0, self.first_step)
         return state.end.t, state
 
     def adapt_step_size(
@@ -98,7 +116,7 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         controller_state: Control,
     ) -> tuple[Flag, Scalar, Scalar, bool, Control, diffrax.RESULTS]:
         old, solved = controller_state, y_error[0] >= 0
-        scaled = y_error / (self.atol + self.rtol * jnp.abs(y0))
+        scaled = y_error / self._allowed(y0)
         error = jnp.clip(rms(scaled), 1e-12, 1e12)
         accept = solved & (error < 1)
         plain = (_TARGET / error) ** (1 / error_order)
@@ -111,7 +129,13 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         rung = jnp.round(_RUNGS * jnp.log2(old.end.since(old.start) * jnp.clip(factor, 0.1, 10)))
         start = select(accept, old.end, old.start)
         piece = jnp.where(accept, count_before(self.breaks, start.t, inclusive=True), old.piece)
-        h = jnp.where(piece > old.piece, self.first_step, jnp.exp2(rung / _RUNGS))
+        h, motion = jnp.exp2(rung / _RUNGS), old.motion
+        if old.wish is not None:
+            h = jnp.where(factor < 1, h, jnp.maximum(h, old.wish))
+        h = jnp.where(piece > old.piece, self.first_step, h)
+        if self.refinement is not None and motion is not None:
+            taken = y1_candidate, self._allowed(y0), old.end.since(old.start), piece > old.piece
+            motion = select(accept, self.refinement.after(motion, *taken), motion)
         end = self._end(start, h, piece)
         new = Control(
             start,
@@ -122,6 +146,8 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
             jnp.argmax(scaled),
             old.steps + accept,
             old.rejected + ~accept,
+            motion,
+            h if self.even else None,
         )
         codes: Any = diffrax.RESULTS
         ends = [

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import diffrax
 import equinox as eqx
 import equinox.internal as eqxi
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -19,29 +20,15 @@ from ..compiling import on_cpu
 from ._control import Control, StepControl
 from ._indexing import take
 from ._kernel import in_kernel
-from ._newton import Kept
-from ._problem import AbstractFactors, Flag, Vector
+from ._plan import Ending, Plan, Report, Settings, Warm
+from ._problem import AbstractDAE, AbstractFactors, Flag, Vector
 from ._record import Record, Taken
+from ._refinement import Refinement
 from ._renewal import select
+from ._replay import Inputs, Outputs
 from ._solver import AbstractKvaerno, Carried, DAETerm, estimate_error
 from ._stages import Progress, begin_stages, solve_stages, work_on_stages
 from ._step import Step
-
-
-class Plan(NamedTuple):
-    """The choices that shape the compiled program.
-
-    Attributes:
-        saved: Positions of the sampled unknowns.
-        stride: Steps between checkpoints, if any are kept.
-        room: For how many steps the stages are kept.
-    """
-
-    solver: AbstractKvaerno
-    max_steps: int
-    saved: tuple[int, ...]
-    stride: int | None = None
-    room: int = 0
 
 
 class Work(NamedTuple):
@@ -82,16 +69,25 @@ class _Worked(diffrax.AbstractAdaptiveSolver[Any]):
 class _Rounds(diffrax.AbstractAdjoint):
     term: DAETerm
     ts: Float[Array, " times"]
+    refinement: Refinement | None
+    table: Taken | None
+    warm: tuple[AbstractFactors, Carried] | None
     plan: Plan = eqx.field(static=True)
+
+    def _share(self, control: Control) -> Any:
+        if self.refinement is None or control.motion is None:
+            return None
+        return self.refinement.share(control.motion, control.end.since(control.start))
+
+    def _weights(self, control: Control, y: Vector) -> Vector:
+        share = self._share(control)
+        return self.term.weights(y) if share is None else self.term.weights(y) / share
 
     def _blank(self, control: Control, y0: Vector) -> Work:
         plan = self.plan
         record = Record.empty(self.ts, y0, len(plan.saved), plan.max_steps, plan.stride)
-        if plan.room:
-            record = record._replace(
-                taken=Taken.table(plan.room, plan.solver.tableau.stages, len(y0))
-            )
-        work = Work(*plan.solver.blank(self.term, self.ts[0], y0), None, record)
+        solver = self.warm or plan.solver.blank(self.term, self.ts[0], y0)
+        work = Work(*solver, None, record._replace(taken=self.table))
         if on_cpu():
             return work
         return work._replace(progress=self._begin(work.carried, control, y0, jnp.array(False))[1])
@@ -102,13 +98,13 @@ class _Rounds(diffrax.AbstractAdjoint):
         h = control.end.since(control.start)
         step = self.plan.solver.begin(self.term, control.piece, control.start.t, h, y, carried)
         return step, begin_stages(
-            step, self.term.weights(y), carried.slope, carried.rhs, carried.cache, wanted
+            step, self._weights(control, y), carried.slope, carried.rhs, carried.cache, wanted
         )
 
     def _round(self, judge: Any, state: Any, work: Work, wanted: Flag) -> tuple[Any, Work]:
         control: Control = state.controller_state
         step, progress = in_kernel(self._begin, work.carried, control, state.y, wanted)
-        weights = self.term.weights(state.y)
+        weights = self._weights(control, state.y)
         if work.progress is None:
             factors, progress = solve_stages(step, weights, work.factors, progress)
         else:
@@ -117,7 +113,8 @@ class _Rounds(diffrax.AbstractAdjoint):
         step, solved = progress.of(step), wanted & ~progress.newton.search.running
 
         def finish(state: Any) -> Any:
-            error = jnp.where(solved, estimate_error(step, factors, progress, weights), -1)
+            error, share = estimate_error(step, factors, progress, weights), self._share(control)
+            error = jnp.where(solved, error if share is None else error / share, -1)
             y1, curve = (
                 step.end(progress.K),
                 step.curve(progress.K, np.asarray(self.plan.saved, int)),
@@ -153,13 +150,47 @@ class _Rounds(diffrax.AbstractAdjoint):
             return state
 
         state, _ = self._loop(**rest, inner_while_loop=None, outer_while_loop=rounds)
-        return state, {"record": works[0].record, "kept": works[0].carried.cache.kept}
+        return state, {"work": works[0]}
+
+
+def cold_start(plan: Plan, dae: AbstractDAE, y0: Vector) -> Warm:
+    """Return what a solve starts from when none has gone before it."""
+    zero = jnp.zeros(())
+    factors, carried = plan.solver.blank(DAETerm(dae, zero, zero), zero, y0)
+    return Warm(jax.tree.leaves((factors, carried)), zero + jnp.inf, jnp.array(True))
+
+
+def _resumed(plan: Plan, term: DAETerm, inputs: Inputs, warm: Warm, restart: Any) -> Any:
+    blank = plan.solver.blank(term, inputs.ts[0], inputs.y0)
+    factors, carried = jax.tree.structure(blank).unflatten(warm.arrays)
+    kept = carried.cache.kept._replace(
+        factorisations=jnp.zeros((), int), iterations=jnp.zeros((), int)
+    )
+    piece, cache = jnp.where(restart, -1, carried.piece), carried.cache._replace(kept=kept)
+    return factors, carried._replace(piece=piece, cache=cache)
 
 
 def solve(
-    plan: Plan, term: DAETerm, control: StepControl, y0: Vector, ts: Float[Array, " times"]
-) -> tuple[Record, Kept, Control, Vector, diffrax.RESULTS]:
-    """Run from `ts[0]`. Samples that are not reached hold the last state."""
+    plan: Plan,
+    inputs: Inputs,
+    settings: Settings,
+    refinement: Refinement | None = None,
+    table: Taken | None = None,
+) -> tuple[Outputs, Ending, Any, Any]:
+    """Run from `ts[0]`. Samples that are not reached hold the last state.
+
+    It also returns the `Record`, with the first steps in `table`, and the last `Motion`.
+    """
+    (dae, y0, ts), (rtol, atol, *limits, _, _, warm) = inputs, settings
+    control: Any = StepControl  # Type checkers take its abstract `norm` for a field.
+    control = control(
+        rtol, atol, dae.breaks, ts[-1], plan.max_steps, *limits, refinement, warm is not None
+    )
+    term, h, resumed = DAETerm(dae, rtol, atol), settings.first_step, None
+    if warm is not None:
+        # A derivative needs a restart, since its own equations may have changed.
+        resumed = _resumed(plan, term, inputs, warm, warm.changed | (refinement is not None))
+        h = warm.step
     solution: Any = diffrax.diffeqsolve(
         term,
         _Worked(plan.solver),
@@ -169,18 +200,28 @@ def solve(
         y0,
         saveat=diffrax.SaveAt(t1=True, controller_state=True),
         stepsize_controller=control,
-        adjoint=_Rounds(term, ts, plan),
+        adjoint=_Rounds(term, ts, refinement, table, resumed, plan),
         max_steps=None,
         throw=False,
-        controller_state=control.first(ts[0]),
+        controller_state=control.first(ts[0], y0, h),
     )
-    record, last = solution.stats["record"], solution.controller_state
-    reached, held = (
-        jnp.arange(len(ts)) < record.sampled,
-        take(solution.ys[0], np.asarray(plan.saved, int)),
+    (factors, carried, _, record), last = solution.stats["work"], solution.controller_state
+    y, codes = solution.ys[0], diffrax.RESULTS
+    reached = jnp.arange(len(ts)) < record.sampled
+    samples = jnp.where(reached[:, None], record.samples, take(y, np.asarray(plan.saved, int)))
+    report = Report(
+        ok=solution.result == codes.successful,
+        exhausted=solution.result == codes.max_steps_reached,
+        stopped=solution.result == codes.event_occurred,
+        t=last.start.t,
+        worst=last.worst,
+        step_times=jnp.where(
+            jnp.arange(plan.max_steps + 1) < last.steps, record.times, last.start.t
+        ),
+        steps=last.steps,
+        rejected=last.rejected,
+        factorisations=carried.cache.kept.factorisations,
+        iterations=carried.cache.kept.iterations,
     )
-    record = record._replace(
-        samples=jnp.where(reached[:, None], record.samples, held),
-        times=jnp.where(jnp.arange(plan.max_steps + 1) < last.steps, record.times, last.start.t),
-    )
-    return record, solution.stats["kept"], last, solution.ys[0], solution.result
+    warm = warm and Warm(jax.tree.leaves((factors, carried)), last.wish, jnp.array(False))
+    return Outputs(samples, y), Ending(report, warm), record, last.motion

@@ -12,7 +12,6 @@ import equinox.internal as eqxi
 import jax.numpy as jnp
 from jax import lax
 
-from ._kernel import in_kernel
 from ._problem import AbstractFactors, Change, Count, Flag, Regime, Scalar, Vector
 from ._renewal import renew, select
 
@@ -181,14 +180,3 @@ def refactor(
     resumed = search._replace(waiting=no, stale=no, previous=jnp.zeros(()))
     search, kept = select(waiting, (resumed, renewed), (search, kept))
     return factors, state._replace(search=search, kept=kept)
-
-
-def newton(
-    problem: Problem, factors: AbstractFactors, state: Iterate
-) -> tuple[AbstractFactors, Iterate]:
-    """Iterate until every search has converged or given up."""
-
-    def stretch(both: tuple[AbstractFactors, Iterate]) -> tuple[AbstractFactors, Iterate]:
-        return refactor(problem, both[0], in_kernel(partial(until_waiting, problem), *both))
-
-    return lax.while_loop(lambda x: eqxi.unvmap_any(x[1].search.running), stretch, (factors, state))

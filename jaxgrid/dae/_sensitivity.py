@@ -1,398 +1,236 @@
-"""Derivatives of a finished solve, by the implicit function theorem on each stage.
-
-The accepted steps are taken again with their times as recorded, so no derivative passes through
-the step control or a Newton iterate. Forward mode carries a tangent along. Reverse mode goes back
-through the run one stretch at a time: it solves the stretch again from its checkpoint, keeps the
-stage slopes, and sweeps them backwards. Linear systems are solved by refinement with kept factors.
-
-A mass of zero has a one-sided derivative. Where its unknown jumps, a small mass dM
-would delay the jump, and so give the differential unknowns a *kick*. That kick solves the linear
-system of a restart with the right-hand side -dM times the jump. Both sweeps take it as stage -1.
-"""
+"""First and second derivatives of a whole solve, as sweeps over its steps."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import equinox as eqx
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
-from jax.tree_util import Partial
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from ._clock import Time
 from ._indexing import take
 from ._kernel import in_kernel, in_turn
-from ._newton import Iterate, Problem, Search, newton, rms
-from ._problem import (
-    AbstractDAE,
-    AbstractFactors,
-    Change,
-    Count,
-    Flag,
-    Mask,
-    Regime,
-    Scalar,
-    Vector,
-    count_before,
-)
-from ._record import Taken
+from ._problem import Count, Vector, count_before
 from ._renewal import select
-from ._solver import AbstractKvaerno, Carried, DAETerm
-from ._stages import Cache
-from ._step import Stage, Step
-from ._tableau import polynomial
+from ._replay import Inputs, Outputs, Point, Replay, Stretch, add, zeros_like
+from ._sweeps import Adjoint, Pulled, Pushed, Tangent
 
 
-class Inputs(NamedTuple):
-    """Everything that a solve is differentiable in."""
-
-    dae: AbstractDAE
-    y0: Vector
-    ts: Float[Array, " times"]
+def forward(replay: Replay, d_inputs: Inputs) -> Outputs:
+    """Return the tangent of the outputs."""
+    return _from_start(replay, d_inputs, in_turn(_forward, replay, _if_stepped(replay, d_inputs)))
 
 
-def _add(a: Any, b: Any) -> Any:
-    return jax.tree.map(jnp.add, a, b)
+def reverse(replay: Replay, g: Outputs) -> Inputs:
+    """Return the transpose of `forward`."""
+    return _to_start(replay, g, in_turn(_reverse, replay, g))
 
 
-def _sample(
-    extra: Scalar, t0: Scalar, h: Scalar, curve: Float[Array, "5 saved"], t: Scalar
-) -> Array:
-    return polynomial(curve, Time.at(t).since(Time(t0, extra)) / h)
+def forward_tangent(replay: Replay, d_inputs: Inputs, change: Inputs, dd_inputs: Inputs) -> Outputs:
+    """Return how `forward` changes, with a `change` of the inputs and `dd_inputs` of its own."""
+    seeds = _if_stepped(replay, (change, (d_inputs, dd_inputs)))
+    return _from_start(replay, dd_inputs, in_turn(_forward_tangent, replay, *seeds))
 
 
-def _factor(stage: Stage, k: Vector, _: Vector, change: Change) -> AbstractFactors:
-    return stage.factor(k, change)
+def reverse_tangent(replay: Replay, g: Outputs, change: Inputs, dg: Outputs) -> Inputs:
+    """Return how `reverse` changes, with a `change` of the inputs and `dg` of its own."""
+    found = in_turn(_reverse_tangent, replay, _if_stepped(replay, change), (g, dg))
+    return _to_start(replay, dg, found)
 
 
-def _first_stage(step: Step, wanted: Flag) -> Count:
-    """Return the first stage that any member of a batch has to solve for."""
-    return jnp.where(eqxi.unvmap_any(step.restart & wanted), -1, 1)
+def transposable(replay: Replay, d_inputs: Inputs) -> Outputs:
+    """Return `forward`, as a linear map that JAX can transpose but not differentiate.
 
-
-def _kicked(step: Step) -> Mask:
-    return step.restart & step.free & (step.equations.mass != 0)
-
-
-class Replay(eqx.Module):
-    """The record of a solve.
-
-    Attributes:
-        times: The start, then the end of each accepted step.
-        ok: Whether the solve succeeded.
-        steps: How many steps to differentiate: none after a failure.
-        checkpoints: The state every `stride` steps.
-        saved: Positions of the sampled unknowns.
+    `custom_linear_solve` is JAX's one public way to pair a map with its transpose under `vmap` for
+    equations that may close over arrays. It wants a square map, hence the padding.
     """
+    blank = Outputs(jnp.zeros((len(d_inputs.ts), len(replay.saved))), d_inputs.y0)
+    (flat, as_inputs), (like, as_outputs) = ravel_pytree(d_inputs), ravel_pytree(blank)
 
-    inputs: Inputs
-    rtol: Scalar
-    atol: Scalar
-    times: Time
-    ok: Flag
-    steps: Count
-    checkpoints: Float[Array, "checkpoints n"]
-    solver: AbstractKvaerno = eqx.field(static=True)
-    stride: int = eqx.field(static=True)
-    saved: tuple[int, ...] = eqx.field(static=True)
+    def padded(tree: Any) -> Array:
+        x = ravel_pytree(tree)[0]
+        return jnp.pad(x, (0, max(flat.size, like.size) - x.size))
 
-    def tangent(self, d_inputs: Inputs) -> Float[Array, "times saved"]:
-        """Return the tangent of the samples, as a linear map that JAX can transpose.
+    found = lax.custom_linear_solve(
+        lambda x: x,
+        padded(flat),
+        lambda _, x: padded(forward(replay, as_inputs(x[: flat.size]))),
+        lambda _, x: padded(reverse(replay, as_outputs(x[: like.size]))),
+    )
+    return as_outputs(found[: like.size])
 
-        `custom_linear_solve` is JAX's one public way to pair a map with its transpose under
-        `vmap` for equations that may close over arrays. It wants a square map, hence the padding.
-        It reads its first argument for second derivatives only, and those are refused.
-        """
-        flat, unravel = ravel_pytree(d_inputs)
-        shape = (len(self.inputs.ts), len(self.saved))
-        n_in, n_out = len(flat), shape[0] * shape[1]
 
-        def pad(x: Array) -> Array:
-            return jnp.pad(x.ravel(), (0, max(n_in, n_out) - x.size))
+def _if_stepped(replay: Replay, tree: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.where(replay.steps > 0, x, 0), tree)
 
-        padded = lax.custom_linear_solve(
-            lambda x: x,
-            pad(flat),
-            lambda _, x: pad(self.forward(unravel(x[:n_in]))),
-            lambda _, x: pad(ravel_pytree(self.reverse(x[:n_out].reshape(shape)))[0]),
-        )
-        return padded[:n_out].reshape(shape)
 
-    def forward(self, d_inputs: Inputs) -> Float[Array, "times saved"]:
-        """Return the tangent of the samples. A solve with no step gives its start for each."""
-        d_samples = in_turn(Replay._forward, self, self._if_stepped(d_inputs))
-        return jnp.where(self._unmoved(), self._start(d_inputs.y0), d_samples)
+def _unmoved(replay: Replay, y0: Vector) -> Outputs:
+    """Return the outputs of a solve that succeeded with no step, and otherwise zeros."""
+    y0 = jnp.where(replay.ok & (replay.steps == 0), y0, 0)
+    row = take(y0, np.asarray(replay.saved, int))
+    return Outputs(jnp.broadcast_to(row, (len(replay.inputs.ts), len(row))), y0)
 
-    def reverse(self, g_samples: Float[Array, "times saved"], kept: Taken | None = None) -> Inputs:
-        """Return the transpose of `forward`. With all steps `kept`, none is taken again."""
-        g = self._if_stepped(in_turn(Replay._reverse, self, g_samples, kept))
-        g_start = jnp.where(self._unmoved(), g_samples.sum(axis=0), 0)
-        return g._replace(y0=g.y0 + jax.linear_transpose(self._start, g.y0)(g_start)[0])
 
-    def _if_stepped(self, change: Inputs) -> Inputs:
-        return jax.tree.map(lambda x: jnp.where(self.steps > 0, x, 0), change)
+def _from_start(replay: Replay, d_inputs: Inputs, swept: Outputs) -> Outputs:
+    return add(swept, _unmoved(replay, d_inputs.y0))
 
-    def _unmoved(self) -> Flag:
-        return self.ok & (self.steps == 0)
 
-    def _start(self, y: Vector) -> Float[Array, " saved"]:
-        return take(y, np.asarray(self.saved, int))
+def _to_start(replay: Replay, g: Outputs, swept: Inputs) -> Inputs:
+    swept = _if_stepped(replay, swept)
+    (g_start,) = jax.linear_transpose(partial(_unmoved, replay), swept.y0)(g)
+    return swept._replace(y0=swept.y0 + g_start)
 
-    def _varied(self) -> Inputs:
-        return eqx.filter(self.inputs, eqx.is_inexact_array)
 
-    def _term(self) -> DAETerm:
-        return DAETerm(self.inputs.dae, self.rtol, self.atol)
+def _as_far_as_read(replay: Replay, *cotangents: Outputs) -> Replay:
+    """Return the replay without the steps after the last sample whose cotangent counts."""
+    ts, read = replay.inputs.ts, False
+    for samples, last in cotangents:
+        sizes = jnp.abs(samples).sum(axis=1).at[-1].add(jnp.abs(last).sum())
+        read |= ~(sizes <= jnp.finfo(sizes.dtype).eps ** 2 * sizes.max()) | jnp.isinf(sizes)
+    end = jnp.max(jnp.where(read, ts, ts[0]))
+    needed = jnp.where(
+        end < ts[-1], jnp.maximum(count_before(replay.times.t, end), 1), replay.steps
+    )
+    return replace(replay, steps=jnp.minimum(needed, replay.steps))
 
-    def _span(self, n: Count) -> tuple[Count, Time, Scalar]:
-        """Return the piece, the start and the length of step `n`."""
-        start, end = (jax.tree.map(lambda x, i=i: x[i], self.times) for i in (n, n + 1))
-        breaks = self.inputs.dae.breaks
-        passed = [count_before(breaks, start.t, inclusive) for inclusive in (False, True)]
-        return jnp.where(n == 0, *passed), start, end.since(start)
 
-    def _step(self, n: Count, taken: Taken, dae: AbstractDAE, ends: Array, y: Vector) -> Step:
-        """Return step `n` as a function of the DAE, the first and last time, and its start.
+def _over_stretches(
+    replay: Replay, count: Any, index: Callable[[Count], Count], body: Any, state: Any
+) -> Any:
+    """Fold `body(turn, stretch, state)` over the stretches that `index` gives for each turn."""
 
-        A step keeps its place between the two breaks around it, which gives the derivative in a
-        break's time.
-        """
-        dae = eqx.combine(dae, self.inputs.dae)
-        piece, start, h = self._span(n)
-        inner = jnp.where(dae.breaks < ends[0], ends[0], dae.breaks)
-        knots = jnp.concatenate([ends[:1], jnp.where(inner < ends[1], inner, ends[1]), ends[1:]])
-        a, b = knots[piece], knots[piece + 1]
-        a0, b0 = lax.stop_gradient((a, b))
-        stretch = ((b - b0) - (a - a0)) / jnp.where(b0 > a0, b0 - a0, 1)
-        t0 = start.t + (a - a0) + stretch * start.since(Time.at(a0))
-        h = h + stretch * jnp.where(b0 > a0, h, 1)
-        equations = dae.equations(piece)
-        return Step.begin(self.solver.tableau, equations, t0, h, y, taken.restart, taken.free)
+    def visit(turn: Count, both: Any) -> Any:
+        stretch, spare = replay.stretch(index(turn), both[0])
+        return spare, body(turn, stretch, both[1])
 
-    def _finish(self, step: Step, K: Array) -> tuple[Vector, Vector, tuple[Any, ...]]:
-        """Return the next state and first slope, and the arguments of `_sample`."""
-        return step.end(K), K[-1], (step.t0, step.h, step.curve(K, np.asarray(self.saved, int)))
+    if replay.checkpoints is None:
+        return visit(jnp.zeros((), int), (None, state))[1]
+    return lax.fori_loop(0, count, visit, (replay.spare(), state))[1]
 
-    def _retake(self, n: Count, y: Vector, carried: Any, wanted: Flag) -> tuple[Taken, Vector, Any]:
-        piece, start, h = self._span(n)
-        step, factors, progress = self.solver.advance(
-            self._term(), piece, start.t, h, y, carried, wanted
-        )
-        taken, y1 = Taken(y, step.restart, step.free, progress.K), step.end(progress.K)
-        return taken, jnp.where(wanted, y1, y), (factors, Carried.after(progress, piece))
 
-    def _refine(
-        self,
-        residual: Callable[[Vector], tuple[Vector, Vector, Regime]],
-        factor: Callable[[Vector, Change], AbstractFactors],
-        guess: Vector,
-        factors: AbstractFactors,
-        cache: Cache,
-        stale: Flag,
-        wanted: Flag,
-        transposed: bool = False,
-    ) -> tuple[Iterate, AbstractFactors, Cache]:
-        """Solve a stage's linear system as closely as the stage itself: the errors add up."""
-        tolerance = jnp.maximum(0.03 * self.rtol, 1e-10)
+def _unpushed(replay: Replay, d_y: Vector) -> Pushed:
+    piece = jnp.zeros(()), jnp.zeros(()), jnp.zeros((5, len(replay.saved)))
+    return Pushed(d_y, jnp.zeros_like(d_y), piece)
 
-        def size(correction: Vector, x: Vector) -> Scalar:
-            return rms(correction) / (tolerance * rms(x) + jnp.finfo(x.dtype).tiny)
 
-        start = Iterate.start(Search.start(guess, wanted, stale, False), cache.kept, guess)
-        rounding = jnp.finfo(guess.dtype).eps / tolerance
-        problem = Problem(residual, factor, size, rounding, renewals=1, transposed=transposed)
-        factors, root = newton(problem, factors, start)
-        return root, factors, cache._replace(kept=root.kept)
+def _unpulled(replay: Replay, g: Outputs) -> Pulled:
+    return Pulled(zeros_like(replay.varied())._replace(y0=g.last), jnp.zeros_like(g.last))
 
-    def _over_samples(self, n: Count, wanted: Flag, body: Callable[..., Any], state: Any) -> Any:
-        """Fold `body(j, due, state)` over the samples that step `n` produced."""
-        ts, times = self.inputs.ts, self.times.t
-        first = jnp.where(n == 0, 0, count_before(ts, times[n], inclusive=True))
-        count = jnp.where(wanted, count_before(ts, times[n + 1], inclusive=True) - first, 0)
 
-        def visit(i: Count, state: Any) -> Any:
-            return body(jnp.minimum(first + i, len(ts) - 1), i < count, state)
+def _written(replay: Replay, n: Count, row: Callable[[Count], Array], samples: Array) -> Array:
+    """Return the samples with `row(j)` for those of step `n`."""
+    return replay.over_samples(
+        n, lambda j, due, samples: samples.at[j].set(select(due, row(j), samples[j])), samples
+    )
 
-        return lax.fori_loop(0, eqxi.unvmap_max(count), visit, state)
 
-    def _forward(self, d_inputs: Inputs) -> Float[Array, "times saved"]:
-        varied, (_, y0, ts) = self._varied(), self.inputs
-        ends = np.array([0, len(ts) - 1])
+def _sample_tangent(replay: Replay, n: Count, at: Any, along: Any) -> Array:
+    return jax.jvp(partial(replay.sample, n), at, along)[1]
 
-        def advance(n: Count, state: Any) -> Any:
-            y, carried, d_y, d_slope, d_samples = state
-            wanted = n < self.steps
-            taken, y1, (factors, carried) = self._retake(n, y, carried, wanted)
-            step, d_step = eqx.filter_jvp(
-                lambda *x: self._step(n, taken, *x),
-                (varied.dae, ts[ends], y),
-                (d_inputs.dae, d_inputs.ts[ends], d_y),
-            )
 
-            def solve(i: Count, state: Any) -> Any:
-                d_K, d_y0, factors, cache = state
-                needed, kick, i = wanted & (step.restart | (i > 0)), i < 0, jnp.maximum(i, 0)
-                cache, stale = cache.prepare(step, i, needed)
-                stage, d_stage = eqx.filter_jvp(
-                    lambda s, K: s.stage(i, K), (step, taken.K), (replace(d_step, y0=d_y0), d_K)
-                )
-                d_stage = jax.tree.map(lambda x: jnp.where(kick, 0, x), d_stage)
-                delay = jnp.where(kick, d_step.equations.mass * step.jump(taken.K), 0)
+def _forward(replay: Replay, seed: Inputs) -> Outputs:
+    ts = replay.inputs.ts
 
-                def residual(d_k: Vector) -> tuple[Vector, Vector, Regime]:
-                    k, d_k = lax.optimization_barrier((taken.K[i], d_k))
-                    out, d_out = eqx.filter_jvp(Stage.evaluate, (stage, k), (d_stage, d_k))
-                    return d_out[0] + delay, d_out[1], out[2]
+    def sweep(_: Count, stretch: Stretch, state: Any) -> Any:
+        def step(i: Count, state: Any) -> Any:
+            (pushed, factored, d_samples), n = state, stretch.start + i
+            tangent = Tangent(replay, n, stretch.taken(i))
+            pushed, _, factored = tangent.advance(seed, pushed, factored)
+            piece = in_kernel(tangent.piece, tangent.point)
 
-                guess, factor = step.predict(i, d_K), Partial(_factor, stage, taken.K[i])
-                root, *kept = self._refine(residual, factor, guess, factors, cache, stale, needed)
-                d_K = d_K.at[i].set(jnp.where(needed & ~kick, root.search.value, d_K[i]))
-                d_y0 += jnp.where(needed & kick & _kicked(step), root.search.value, 0)
-                return d_K, d_y0, *kept
+            def row(j: Count) -> Array:
+                return _sample_tangent(replay, n, (piece, ts[j]), (pushed.piece, seed.ts[j]))
 
-            d_K = jnp.zeros_like(taken.K).at[0].set(d_slope)
-            first = _first_stage(step, wanted)
-            d_K, d_y0, factors, cache = lax.fori_loop(
-                first, len(d_K), solve, (d_K, d_step.y0, factors, carried.cache)
-            )
-            (_, _, curve), (d_y, d_slope, d_curve) = eqx.filter_jvp(
-                self._finish, (step, taken.K), (replace(d_step, y0=d_y0), d_K)
-            )
+            return pushed, factored, _written(replay, n, row, d_samples)
 
-            def sample(j: Count, due: Flag, d_samples: Array) -> Array:
-                _, row = jax.jvp(
-                    partial(_sample, self.times.extra[n]),
-                    (*curve, ts[j]),
-                    (*d_curve, d_inputs.ts[j]),
-                )
-                return d_samples.at[j].set(jnp.where(due, row, d_samples[j]))
+        return lax.fori_loop(0, stretch.length, step, state)
 
-            d_samples = self._over_samples(n, wanted, sample, d_samples)
-            return y1, (factors, carried._replace(cache=cache)), d_y, d_slope, d_samples
+    state = _unpushed(replay, seed.y0), replay.blank(), jnp.zeros((len(ts), len(replay.saved)))
+    pushed, _, d_samples = _over_stretches(replay, replay.stretches(), lambda i: i, sweep, state)
+    return Outputs(d_samples, pushed.y)
 
-        blank = self.solver.blank(self._term(), ts[0], y0)
-        state = (y0, blank, d_inputs.y0, jnp.zeros_like(y0), jnp.zeros((len(ts), len(self.saved))))
-        return lax.fori_loop(0, eqxi.unvmap_max(self.steps), advance, state)[-1]
 
-    def _reverse(self, g_samples: Float[Array, "times saved"], kept: Taken | None) -> Inputs:
-        _, y0, ts = self.inputs
-        blank = self.solver.blank(self._term(), ts[0], y0)
-        longest = eqxi.unvmap_max(self.steps)
-        stretches = -(-longest // self.stride)
-        zeros = jax.tree.map(jnp.zeros_like, (self._varied(), y0))
-        adjoint = *zeros, (blank[0], blank[1].cache)
+def _reverse(replay: Replay, g: Outputs) -> Inputs:
+    replay = _as_far_as_read(replay, g)
 
-        def sweep(start: Count | int, length: Count, record: Taken, adjoint: Any) -> Any:
-            def step(back: Count, adjoint: Any) -> Any:
-                i = length - 1 - back
-                taken = jax.tree.map(lambda r: r[i], record)
-                return self._reverse_step(start + i, taken, g_samples, *adjoint)
+    def sweep(_: Count, stretch: Stretch, state: Any) -> Any:
+        def step(back: Count, state: Any) -> Any:
+            i = stretch.length - 1 - back
+            adjoint = Adjoint(replay, stretch.start + i, stretch.taken(i))
+            pulled, _, factored = adjoint.advance(g.samples, *state)
+            return pulled, factored
 
-            return lax.fori_loop(0, length, step, adjoint)
+        return lax.fori_loop(0, stretch.length, step, state)
 
-        if kept is not None:
-            return sweep(0, longest, kept, adjoint)[0]
+    count, state = replay.stretches(), (_unpulled(replay, g), replay.blank())
+    return _over_stretches(replay, count, lambda turn: count - 1 - turn, sweep, state)[0].inputs
 
-        def stretch(back: Count, state: Any) -> Any:
-            record, adjoint = state
-            index = stretches - 1 - back
-            start = index * self.stride
-            length = jnp.minimum(self.stride, longest - start)
 
-            def retake(i: Count, state: Any) -> Any:
-                y, carried, record = state
-                taken, y, carried = self._retake(start + i, y, carried, start + i < self.steps)
-                return y, carried, jax.tree.map(lambda r, x: r.at[i].set(x), record, taken)
+def _forward_tangent(replay: Replay, change: Inputs, seeds: tuple[Inputs, Inputs]) -> Outputs:
+    ts = replay.inputs.ts
 
-            y = jnp.where(start < self.steps, self.checkpoints[index], y0)
-            record = lax.fori_loop(0, length, retake, (y, blank, record))[-1]
-            return record, sweep(start, length, record, adjoint)
+    def sweep(_: Count, stretch: Stretch, state: Any) -> Any:
+        def step(i: Count, state: Any) -> Any:
+            (moved, pair, factored, dd_samples), n = state, stretch.start + i
+            tangent, d_y = Tangent(replay, n, stretch.taken(i)), moved.y
+            moved, d_U, factored = tangent.advance(change, moved, factored)
+            d_point = Point(change.dae, change.ts, d_y, d_U)
+            pair, factored = tangent.advance_twice(d_point, seeds, pair, factored)
+            piece = in_kernel(tangent.piece, tangent.point)
 
-        record = Taken.table(self.stride, self.solver.tableau.stages, len(y0))
-        return lax.fori_loop(0, stretches, stretch, (record, adjoint))[1][0]
+            def row(j: Count) -> Array:
+                at, moving = (piece, ts[j]), (moved.piece, change.ts[j])
+                first, second = ((x.piece, s.ts[j]) for x, s in zip(pair, seeds, strict=True))
+                return jax.jvp(partial(_sample_tangent, replay, n), (at, first), (moving, second))[
+                    1
+                ]
 
-    def _reverse_step(
-        self, n: Count, taken: Taken, g_samples: Array, g: Inputs, g_slope: Vector, kept: Any
-    ) -> tuple[Inputs, Vector, Any]:
-        """Pull cotangents back through step `n`; `g.y0` is that of the running state."""
-        wanted, ts, K = n < self.steps, self.inputs.ts, taken.K
-        ends = np.array([0, len(ts) - 1])
-        step, pull_step = eqx.filter_vjp(
-            lambda *x: self._step(n, taken, *x), self._varied().dae, ts[ends], taken.y
-        )
-        (_, _, curve), pull_finish = eqx.filter_vjp(self._finish, step, K)
+            return moved, pair, factored, _written(replay, n, row, dd_samples)
 
-        def sample(j: Count, due: Flag, state: Any) -> Any:
-            row = jnp.where(due, g_samples[j], 0)
-            *g_curve, g_t = jax.vjp(partial(_sample, self.times.extra[n]), *curve, ts[j])[1](row)
-            return _add(state[0], tuple(g_curve)), state[1].at[j].add(g_t)
+        return lax.fori_loop(0, stretch.length, step, state)
 
-        zeros = jax.tree.map(jnp.zeros_like, curve)
-        g_curve, g_ts = self._over_samples(n, wanted, sample, (zeros, g.ts))
-        g_step, g_K = pull_finish((g.y0, g_slope, g_curve))
+    moved, *pair = (_unpushed(replay, seed.y0) for seed in (change, *seeds))
+    state = moved, tuple(pair), replay.blank(), jnp.zeros((len(ts), len(replay.saved)))
+    _, pair, _, dd_samples = _over_stretches(replay, replay.stretches(), lambda i: i, sweep, state)
+    return Outputs(dd_samples, pair[1].y)
 
-        def solve(back: Count, state: Any) -> Any:
-            multipliers, g_points, g_K, g_mass, (factors, cache) = state
-            kick, i = back == len(K), jnp.maximum(len(K) - 1 - back, 0)
-            needed = wanted & (step.restart | (i > 0))
-            g_start = jnp.where(_kicked(step), g_step.y0 + g_points.sum(axis=0), 0)
-            g_k = jnp.where(kick, g_start, g_K[i])
-            cache, stale = cache.prepare(step, i, needed)
-            stage = step.stage(i, K)
 
-            def residual(x: Vector) -> tuple[Vector, Vector, Regime]:
-                # Lifted out of the iteration, each intermediate value would be a kernel of its own.
-                point, x = lax.optimization_barrier((stage.point(K[i]), x))
-                rhs = Partial(stage.equations.rhs_and_regime, stage.t)
-                _, pull, regime = jax.vjp(rhs, point, has_aux=True)
-                (pulled,) = pull(jnp.where(stage.free, x, 0))
-                return stage.mass() * x - stage.scale * pulled - g_k, pulled, regime
+def _reverse_tangent(replay: Replay, change: Inputs, gs: tuple[Outputs, Outputs]) -> Inputs:
+    """Carry the tangent to the start of the last stretch; then take each forwards and backwards."""
+    replay, seeds = _as_far_as_read(replay, *gs), [g.samples for g in gs]
+    last, n = replay.stretches() - 1, len(change.y0)
 
-            guess = jnp.where(
-                needed & ~stale, in_kernel(partial(factors.solve, transposed=True), g_k), 0
-            )
-            factor = Partial(_factor, stage, K[i])
-            root, factors, cache = self._refine(
-                residual, factor, guess, factors, cache, stale, needed, True
-            )
-            # The equation itself gives the cotangent of the stage's point. Where a restart leaves
-            # it out, the factors were exact and the last iterate but one serves.
-            divisor = jnp.where(stage.scale == 0, 1, stage.scale)
-            g_point = jnp.where(
-                i == 0, root.aux, (stage.mass() * root.search.value - g_k) / divisor
-            )
-            g_point = jnp.where(needed & ~kick, g_point, 0)
-            (earlier,) = jax.vjp(lambda K: step.stage(i, K).base, K)[1](g_point)
-            return (
-                multipliers.at[i].add(jnp.where(kick, 0, root.search.value)),
-                g_points.at[i].add(g_point),
-                g_K + earlier,
-                g_mass - jnp.where(needed & kick, root.search.value * step.jump(K), 0),
-                (factors, cache),
-            )
+    def sweep(turn: Count, stretch: Stretch, state: Any) -> Any:
+        (starts, rows, pair, factored), index = state, last - abs(turn - last)
 
-        count = len(K) - _first_stage(step, wanted)
-        state = (jnp.zeros_like(K), jnp.zeros_like(K), g_K, g_step.equations.mass, kept)
-        multipliers, g_points, g_K, g_mass, kept = lax.fori_loop(0, count, solve, state)
-        g_step = eqx.tree_at(lambda s: s.equations.mass, g_step, g_mass)
+        def push(i: Count, state: Any) -> Any:
+            moved, rows, factored = state
+            tangent = Tangent(replay, stretch.start + i, stretch.taken(i))
+            new, d_U, factored = tangent.advance(change, moved, factored)
+            return new, (rows[0].at[i].set(moved.y), rows[1].at[i].set(d_U)), factored
 
-        def pull_stage(i: Count, k: Vector, multiplier: Vector, g_point: Vector) -> Step:
-            def point_and_residual(step: Step) -> tuple[Vector, Vector]:
-                stage = step.stage(i, K)
-                return stage.point(k), stage.evaluate(k, lax.stop_gradient(stage.point(k)))[0]
+        def pull(back: Count, state: Any) -> Any:
+            i = stretch.length - 1 - back
+            adjoint = Adjoint(replay, stretch.start + i, stretch.taken(i))
+            d_point = Point(change.dae, change.ts, rows[0][i], rows[1][i])
+            return adjoint.advance_twice(d_point, seeds, *state)
 
-            return eqx.filter_vjp(point_and_residual, step)[1]((g_point, -multiplier))[0]
+        state = _unpushed(replay, starts[index]), rows, replay.blank()
+        moved, rows, _ = lax.fori_loop(0, stretch.length, push, state)
+        count = jnp.where(turn < last, 0, stretch.length)
+        pair, factored = lax.fori_loop(0, count, pull, (pair, factored))
+        return starts.at[index + 1].set(moved.y), rows, pair, factored
 
-        g_stages = jax.vmap(pull_stage)(jnp.arange(len(K)), K, multipliers, g_points)
-        g_stages = jax.tree.map(lambda g: sum(jnp.unstack(g)), g_stages)
-        g_dae, g_ends, g_y = pull_step(_add(g_step, g_stages))
-        new = Inputs(_add(g.dae, g_dae), g_y, g_ts.at[ends].add(g_ends))
-        # A restart makes its own first slope, and has factors of another piece's equations.
-        new_slope = jnp.where(step.restart, 0, g_K[0])
-        return *select(wanted, (new, new_slope), (g, g_slope)), kept
+    room = max(replay.stride, 0 if replay.table is None else len(replay.table.y))
+    rows = (
+        lax.empty((room, n), float),
+        lax.empty((room, replay.solver.tableau.stages + 1, n), float),
+    )
+    starts = jnp.tile(change.y0, (2 + len(replay.times.t) // replay.stride, 1))
+    state = starts, rows, tuple(_unpulled(replay, g) for g in gs), replay.blank()
+    state = _over_stretches(replay, 2 * last + 1, lambda t: last - abs(t - last), sweep, state)
+    return state[2][1].inputs

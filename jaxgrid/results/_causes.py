@@ -20,6 +20,7 @@ class Cause(IntEnum):
     NO_POWER_FLOW = 9
     PARAMETER = 10
     TOLERANCE = 11
+    EARLIER_RUN = 12
 
 
 REASONS: dict[int, str] = {
@@ -35,6 +36,7 @@ REASONS: dict[int, str] = {
     Cause.NO_POWER_FLOW: "the run cannot start, because no power flow solution was found",
     Cause.PARAMETER: "the run cannot start, because a parameter is out of range",
     Cause.TOLERANCE: "the run cannot start, because single precision cannot reach its tolerance",
+    Cause.EARLIER_RUN: "the run cannot start, because it cannot go on from its initial state",
 }
 
 

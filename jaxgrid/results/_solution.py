@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from ..common import Patterns, Text, is_known, is_pattern, select
 from ._causes import REASONS, Cause, first_cause
 from ._export import dataframe, figure, summary, write_csv
+from ._state import State
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,6 +96,7 @@ class Solution(eqx.Module):
         online: For each of `machines`, whether it stays connected to the end.
         step_times: The solver's accepted steps, padded by repeating the last; or `None`.
         stats: The solver's counts of steps, factorisations and Newton iterations.
+        final: The `State` at the end of a simulation, from which another can go on; or `None`.
     """
 
     ts: Float[Array, "*batch times"]
@@ -106,6 +108,7 @@ class Solution(eqx.Module):
     online: Bool[Array, "*batch machines"]
     step_times: Float[Array, "*batch steps"] | None
     stats: dict[str, Int[Array, "*batch"]]
+    final: State | None
     _table: Table
     _cause: Int[Array, "*batch"] | None
     _predicted: bool = eqx.field(static=True)  # Its values then hold to the end, `ok` or not.
@@ -123,6 +126,7 @@ class Solution(eqx.Module):
         online: ArrayLike | None = None,
         step_times: ArrayLike | None = None,
         stats: Mapping[str, Array] | None = None,
+        final: State | None = None,
         _cause: Array | None = None,
         _predicted: bool = False,
     ) -> None:
@@ -144,7 +148,7 @@ class Solution(eqx.Module):
         self.machines = tuple(machines)
         self.online = jnp.asarray(np.ones(len(machines)) if online is None else online, bool)
         self.step_times = None if step_times is None else jnp.asarray(step_times, float)
-        self.stats = dict(stats or {})
+        self.stats, self.final = dict(stats or {}), final
         self._cause, self._predicted = _cause, _predicted
 
     def _causes(self) -> Int[Array, "*batch"]:

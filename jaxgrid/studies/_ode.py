@@ -19,7 +19,8 @@ from ..common import (
     select,
 )
 from ..compiling import jit
-from ..dae._integrate import Report, integrate
+from ..dae._integrate import integrate
+from ..dae._plan import Report
 from ..dae._problem import DAE
 from ..results import Cause, Solution, Table, check_times, first_cause
 

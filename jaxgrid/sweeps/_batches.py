@@ -26,14 +26,14 @@ def _is_solution(x: Any) -> bool:
 
 
 def _trimmed(x: Any) -> Any:
-    """Leave out a solution's cause, which the status gives, and its step times.
+    """Leave out a solution's cause, which the status gives, its step times and its last state.
 
-    Those are padded to `max_steps`, and would outweigh its outputs.
+    Those would outweigh its outputs.
     """
     if not _is_solution(x):
         return x
     x = copy.copy(x)
-    vars(x).update(step_times=None, _cause=None)
+    vars(x).update(step_times=None, final=None, _cause=None)
     return x
 
 

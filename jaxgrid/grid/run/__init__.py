@@ -7,6 +7,7 @@ from ._outcome import COLLAPSED
 from ._outputs import Selection, choose
 from ._schedule import GridDAE
 from ._simulate import TOLERANCE, simulate
+from ._stepper import Stepper, StepperState
 from ._synchronism import angles_of, frequency_signals, groups, spread
 
 __all__ = [
@@ -17,6 +18,8 @@ __all__ = [
     "GridDAE",
     "Selection",
     "Step",
+    "Stepper",
+    "StepperState",
     "TripBranch",
     "TripGenerator",
     "angles_of",

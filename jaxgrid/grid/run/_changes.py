@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ...common import is_known, numpy_for
 from ..assembly import Layout
-from ._events import AbstractEvent, TripBranch, TripGenerator
+from ._events import AbstractEvent, Step, TripBranch, TripGenerator
 
 
 class Changes(eqx.Module):
@@ -23,6 +23,7 @@ class Changes(eqx.Module):
         switches: Whether any event is of a kind that changes the network itself.
         opens: Whether any opens a branch.
         trips: How many trip a generator.
+        steps: Whether any is a `Step`.
     """
 
     at: Float[Array, " changes"]
@@ -35,6 +36,7 @@ class Changes(eqx.Module):
     switches: bool = eqx.field(static=True)
     opens: bool = eqx.field(static=True)
     trips: int = eqx.field(static=True)
+    steps: bool = eqx.field(static=True)
 
 
 def _column(values: Sequence[Any], kind: type) -> Any:
@@ -72,4 +74,5 @@ def resolve(layout: Layout, events: Sequence[AbstractEvent], t0: ArrayLike) -> C
     times, switches = _column([e.at for e in events], float), any(e._switches for e in events)
     opens = any(isinstance(e, TripBranch) for e in events)
     trips = sum(isinstance(e, TripGenerator) for e in events)
-    return Changes(at, target, amount, replaces, valid, owner, times, switches, opens, trips)
+    kinds = switches, opens, trips, any(isinstance(e, Step) for e in events)
+    return Changes(at, target, amount, replaces, valid, owner, times, *kinds)

@@ -1,13 +1,12 @@
-"""Series that drive set-points through a run, and states that it starts from."""
+"""Series that drive set-points through a run."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ...common import is_known, numpy_for, unknown
+from ...common import is_known, numpy_for
 from ...compiling import returned
 from ...results import check_times
 from ..assembly import Layout
@@ -56,19 +55,3 @@ def resolve_inputs(
     if xp is np:  # A traced value may be differentiated, so it keeps its own interval.
         changes[1:] = (table[1:] != table[:-1]).any(axis=1)
     return Series(times, np.array(list(targets.values())), table, changes)
-
-
-def with_initial(
-    layout: Layout, y: Float[Array, " unknowns"], initial: Mapping[str, ArrayLike]
-) -> Float[Array, " unknowns"]:
-    """Return `y` with the named unknowns replaced."""
-    if not isinstance(initial, Mapping):
-        raise ValueError("Give `initial` as a dict from names in `system.unknowns` to values.")
-    places = {n: i for i, n in enumerate(layout.unknown_names) if not n.startswith("frame.")}
-    for name, value in initial.items():
-        if name not in places:
-            raise unknown(name, places, "state")
-        if np.ndim(value) or (is_known(value) and not np.isfinite(value)):
-            raise ValueError(f"The initial {name!r} is {value}, but must be one finite number.")
-    chosen = np.array([places[name] for name in initial], int)
-    return y.at[chosen].set(jnp.array(list(initial.values()), float), unique_indices=True)

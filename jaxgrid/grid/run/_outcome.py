@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ...common import SimulationError, by_precision
 from ...compiling import returned
-from ...dae._integrate import Report
+from ...dae._plan import Report
 from ...results import Cause, first_cause
 from ..assembly import Diagnosis, Finding, Layout
 from ._schedule import GridDAE
@@ -15,6 +15,12 @@ from ._schedule import GridDAE
 COLLAPSED = 0.8  # A bus with no fault has collapsed below this share of its starting voltage.
 _DEAD = 1e-3  # pu; below this a bus has no source.
 _SINGLE_TOLERANCE = 3e-6  # The tightest that rounding leaves room for in single precision.
+_NOT_RESUMABLE = (
+    "The initial state is from a run that ended early, so no run can go on from it.",
+    "The initial state had no room for all the events that were still to come. Give the first run "
+    "all of them, or give each run only those that are due in it.",
+    "`ts` starts before the time of the initial state. Let it go on from `initial.t`.",
+)
 
 
 def within_reach(tolerance: Any) -> Any:
@@ -45,44 +51,56 @@ def find_collapse(dae: GridDAE, t: Array, first: Array, last: Array) -> Finding:
 
 @returned
 class Outcome(NamedTuple):
-    """What is needed to say why a run failed."""
+    """What is needed to say why a run failed. Before its first step it has no report."""
 
     start: Diagnosis
     sound: Bool[Array, " changes+1"]
     event: Int[Array, " changes"]
-    report: Report
+    resumable: Bool[Array, " 3"]
+    report: Report | None
     tolerance: Float[Array, ""]
-    collapse: Finding
+    collapse: Finding | None
+
+    @staticmethod
+    def of_solver(report: Report, collapse: Finding) -> dict[Cause, Any]:
+        """Return whether each cause holds that can end a run which has started."""
+        return {
+            Cause.LOST_SYNCHRONISM: report.stopped,
+            Cause.OUT_OF_STEPS: report.exhausted,
+            Cause.VOLTAGE_COLLAPSE: ~report.ok & collapse.failed,
+            Cause.NO_CONVERGENCE: ~report.ok,
+        }
 
     def cause(self) -> Int[Array, ""]:
-        start, report = self.start, self.report
-        return first_cause(
-            {
-                Cause.TOLERANCE: jnp.logical_not(within_reach(self.tolerance)),
-                Cause.PARAMETER: start.parameter.failed,
-                Cause.NO_POWER_FLOW: ~start.power_flow.ok,
-                Cause.NO_STEADY_STATE: ~start.ok,
-                Cause.EVENTS: ~self.sound.all(),
-                Cause.LOST_SYNCHRONISM: report.stopped,
-                Cause.OUT_OF_STEPS: report.exhausted,
-                Cause.VOLTAGE_COLLAPSE: ~report.ok & self.collapse.failed,
-                Cause.NO_CONVERGENCE: ~report.ok,
-            }
-        )
+        causes = {
+            Cause.TOLERANCE: jnp.logical_not(within_reach(self.tolerance)),
+            Cause.PARAMETER: self.start.parameter.failed,
+            Cause.NO_POWER_FLOW: ~self.start.power_flow.ok,
+            Cause.NO_STEADY_STATE: ~self.start.ok,
+            Cause.EARLIER_RUN: ~self.resumable.all(),
+            Cause.EVENTS: ~self.sound.all(),
+        }
+        if self.report is not None and self.collapse is not None:
+            causes |= self.of_solver(self.report, self.collapse)
+        return first_cause(causes)
 
     def explain(self, layout: Layout) -> Exception:
         if not within_reach(self.tolerance):
             return out_of_reach(self.tolerance)
         if not self.start.ok:
             return self.start.explain(layout)
+        if not self.resumable.all():
+            return ValueError(_NOT_RESUMABLE[self.resumable.argmin()])
         if not self.sound[-1]:
             return ValueError("The inputs are not finite, or their times are out of order.")
         if not self.sound.all():
             return ValueError(
                 f"events[{self.event[self.sound.argmin()]}] is due before the run starts, ends "
-                "before it begins, has no finite size, or has the index of another kind of target."
+                "before it begins, has no finite size, or has the index of another kind of target. "
+                "A run that goes on from another may repeat that one's events, but only unchanged."
             )
-        report = self.report
+        report, collapse = self.report, self.collapse
+        assert report is not None and collapse is not None
         if report.stopped:
             return SimulationError(
                 f"Synchronism is lost: at t = {report.t:.6g} s two units have moved `max_angle` "
@@ -95,9 +113,9 @@ class Outcome(NamedTuple):
             advice = (
                 "If the system is stable (see `jg.modes`), raise `max_steps` or the tolerances."
             )
-        elif self.collapse.failed:
-            bus = layout.topology.buses[self.collapse.entry]
-            cause = f"the voltage collapsed: {bus} is at {self.collapse.value:.2f} pu."
+        elif collapse.failed:
+            bus = layout.topology.buses[collapse.entry]
+            cause = f"the voltage collapsed: {bus} is at {collapse.value:.2f} pu."
             advice = "The network has no solution beyond that."
         else:
             cause = f"the solver did not converge, even at the smallest step size. {residual}"

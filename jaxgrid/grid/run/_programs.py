@@ -15,17 +15,23 @@ from jaxtyping import Array, Float, Int
 from ...common import constant_unless
 from ...compiling import compiled_together, staged
 from ...dae._indexing import take
-from ...dae._integrate import Settings, integration
-from ...dae._loop import Plan
-from ...dae._sensitivity import Inputs
-from ...results import Solution, Table
+from ...dae._integrate import integration
+from ...dae._plan import Plan, Settings
+from ...dae._replay import Inputs
+from ...results import Solution, State, Table
 from ..assembly import Diagnosis, Layout, SteadyState
 from ._changes import Changes
+from ._continuing import names_of
 from ._inputs import Series
+from ._opening import Replaced, Resumed, open_run, remembered, switches
 from ._outcome import Outcome, find_collapse, within_reach
 from ._outputs import Selection
-from ._schedule import GridDAE, schedule
-from ._synchronism import OutOfStep, frequency_signals, groups
+from ._pilot import Pilot
+from ._schedule import GridDAE
+from ._synchronism import OutOfStep, frequency_signals
+
+# The first step after an event, s. Inputs change often and by little, so theirs is longer.
+AFTER_EVENT, AFTER_INPUT, SHORTEST = 1e-6, 1e-2, 1e-12
 
 
 class Controls(NamedTuple):
@@ -39,35 +45,44 @@ class Controls(NamedTuple):
 
 
 @staged(brief=True)
-def _scheduled(layout: Layout, varied: Any, constant: Any) -> tuple[Any, Any]:
-    """Return the DAE's arrays and the times to reach, and then what says whether it can start."""
-    (values, changes, inputs, ts, start), (steady, controls) = varied, constant
-    span = jnp.concatenate([start[None], ts])
-    dae, sound = schedule(layout, values, changes, inputs, span)
+def _opened(layout: Layout, varied: Any, constant: Any) -> tuple[Any, Any]:
+    """Return the opening and the times to reach, and then what says whether the run can start."""
+    (*given, ts, start), (at_rest, controls) = varied, constant
+    span, grouped = jnp.concatenate([start[None], ts]), controls.max_angle is not None
+    opening, checks = open_run(layout, *given, span, grouped)
     tolerance = jnp.minimum(controls.rtol, controls.atol)
-    started = steady & sound.all() & within_reach(tolerance)
-    reached = jnp.where(started, span, start)  # A run that cannot start takes no step.
-    together = None
-    if controls.max_angle is not None:
-        together = jax.vmap(lambda online: groups(layout, online, changes.opens))(dae.online())
-    return (dae.arrays(), reached), (started, sound, tolerance, together)
+    started = at_rest & checks.sound.all() & checks.resumable.all() & within_reach(tolerance)
+    reached = jnp.where(started, opening.span, start)  # A run that cannot start takes no step.
+    return (opening, reached), (started, checks, tolerance)
+
+
+def finite_unless(ok: Array, tree: Any) -> Any:
+    """Return the results of a run; if it failed, as finite constants."""
+
+    def guard(x: Array) -> Array:
+        return jnp.where(ok, x, lax.stop_gradient(jnp.nan_to_num(x, posinf=0, neginf=0)))
+
+    return jax.tree.map(guard, tree)
 
 
 @staged(selective=True)
-def _results(selection: Selection, varied: Any, constant: Any) -> tuple[Any, Any]:
-    """Return the outputs, and then whether the run is sound and who is online at its end."""
-    (samples, dae, steady), (ts, started, report, last, known) = varied, constant
-    layout, ok, held = selection.layout, started & report.ok, jnp.minimum(ts, report.t)
+def _results(static: tuple[Selection, bool, int], varied: Any, constant: Any) -> tuple[Any, Any]:
+    """Return the outputs and the last state, and then whether the run is sound and who is online."""
+    (selection, switching, new_changes), layout = static, static[0].layout
+    (started, checks, tolerance), report, diagnosis = constant
+    ok = started & report.ok
+    (samples, last), opening = constant_unless(ok, varied)
+    dae, steady = GridDAE(*opening.arrays, layout=layout, switches=switching), opening.steady
     collapse = find_collapse(*lax.stop_gradient((dae, report.t, steady.y, last)))
-    diagnosis, sound, event, tolerance = known
-    cause = Outcome(diagnosis, sound, event, report, tolerance, collapse).cause()
-    samples, dae, steady = constant_unless(ok, (samples[1:], dae, steady))
-    blocks = tuple(
-        jnp.where(ok, x, lax.stop_gradient(jnp.nan_to_num(x, posinf=0, neginf=0)))
-        for x in selection.blocks(samples, held, dae, steady)
-    )
+    evidence = diagnosis, *checks[:3], report, tolerance, collapse
+    held = jnp.minimum(lax.stop_gradient(opening.span[1:]), report.t)
+    blocks = selection.blocks(samples[1:], held, dae, steady)
+    t = jnp.where(ok, opening.span[-1], report.t)
+    memory = remembered(dae, opening, checks, t, last, new_changes)
+    blocks, numbers = finite_unless(ok, (blocks, memory[:3]))
     online = layout.values.is_online(dae.varying_values(dae.piece(held[-1])))
-    return blocks, (ok, collapse, cause, take(online, _machines(layout)[1]))
+    found = ok, collapse, Outcome(*evidence).cause(), take(online, _machines(layout)[1])
+    return (blocks, t, memory._make([*numbers, *memory[3:]])), found
 
 
 @lru_cache(maxsize=64)
@@ -81,6 +96,7 @@ def run(
     static: tuple[Selection, Plan],
     steady: SteadyState,
     diagnosis: Diagnosis,
+    initial: Replaced | Resumed | None,
     changes: Changes,
     inputs: Series | None,
     ts: Float[Array, " times"],
@@ -88,18 +104,20 @@ def run(
 ) -> tuple[Solution, Outcome]:
     """Return the solution of a run, and the evidence of how it ended."""
     selection, plan = static
-    layout, varied = selection.layout, (steady.values, changes, inputs, ts, controls.start)
-    (arrays, reached), found = _scheduled(layout, varied, (diagnosis.ok, controls))
-    started, sound, tolerance, together = found
-    dae = GridDAE(*arrays, layout=layout, switches=changes.switches)
-    stop = None if together is None else OutOfStep(dae, steady.y, controls.max_angle, together)
-    # Inputs change often and by little, so a short first step after each would be wasted.
-    steps: Any = 1e-6 if inputs is None else 1e-2, 1e-12, controls.max_step
-    settings = Settings(controls.rtol, controls.atol, *steps, stop=stop)
-    samples, (report, last) = integration(plan, Inputs(dae, steady.y, reached), settings)
+    layout, varied = selection.layout, (steady, initial, changes, inputs, ts, controls.start)
+    (opening, reached), known = _opened(layout, varied, (diagnosis.ok, controls))
+    (_, checks, tolerance), switching = known, switches(layout, changes, initial)
+    dae, stop, pilot = GridDAE(*opening.arrays, layout=layout, switches=switching), None, None
+    if checks.together is not None:
+        stop = OutOfStep(dae, opening.steady.y, controls.max_angle, checks.together)
+    if changes.steps or inputs is not None or initial is not None:
+        pilot = Pilot(checks.moved, checks.kick, 0.0)
+    steps: Any = AFTER_EVENT if inputs is None else AFTER_INPUT, SHORTEST, controls.max_step
+    settings = Settings(controls.rtol, controls.atol, *steps, stop, checks.origin, pilot)
+    outputs, (report, _) = integration(plan, Inputs(dae, opening.y0, reached), settings)
 
-    brief, known = report._replace(step_times=None), (diagnosis, sound, changes.event, tolerance)
-    blocks, found = _results(selection, (samples, dae, steady), (ts, started, brief, last, known))
+    brief, shape = report._replace(step_times=None), (selection, switching, len(changes.at))
+    (blocks, t, memory), found = _results(shape, (outputs, opening), (known, brief, diagnosis))
     ok, collapse, cause, online = found
     counts = "steps", "rejected", "factorisations", "iterations"
     solution = Solution(
@@ -113,6 +131,7 @@ def run(
         online=online,
         step_times=report.step_times,
         stats={name: getattr(report, name) for name in sorted(counts)},
+        final=State(t, ok, memory, names_of(layout)),
         _cause=cause,
     )
-    return solution, Outcome(diagnosis, sound, changes.event, brief, tolerance, collapse)
+    return solution, Outcome(diagnosis, *checks[:3], brief, tolerance, collapse)

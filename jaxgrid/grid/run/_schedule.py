@@ -80,11 +80,15 @@ class GridDAE(AbstractDAE):
         return GridEquations(mass, self.layout, self.fixed, varying, gain, self.switches)
 
 
-def _snapped(at: Float[Array, " n"], ts: Float[Array, " times"]) -> Float[Array, " n"]:
+def rounding(t: Array) -> Array:
+    """Return how far apart two times may be that are meant to be the same, s."""
+    return by_precision(1e-12, 2e-7) * (1 + jnp.abs(t))
+
+
+def snapped(at: Float[Array, " n"], ts: Float[Array, " times"]) -> Float[Array, " n"]:
     """A sample that only rounding puts after a change is still meant to be from before it."""
     due, samples = jax.lax.stop_gradient((at, ts))
-    rounding = by_precision(1e-12, 2e-7) * (1 + jnp.abs(due))
-    near = samples[count_before(samples, due + rounding, inclusive=True) - 1]
+    near = samples[count_before(samples, due + rounding(due), inclusive=True) - 1]
     return jnp.where(near > due, near + (at - due), at)
 
 
@@ -100,18 +104,24 @@ def _with_blackouts(dae: GridDAE, changes: Changes) -> GridDAE:
     return replace(dae, dark=(jnp.asarray(dae.layout.values.first_online + units), first))
 
 
+def tabulated(dae: GridDAE) -> GridDAE:
+    """Return the DAE with the tables of its pieces."""
+    pieces = jax.vmap(replace(dae, tables=None).equations)(jnp.arange(len(dae.moves) + 1))
+    return replace(dae, tables=(pieces.varying, pieces.mass, pieces.gain))
+
+
 def schedule(
     layout: Layout,
-    values: Float[Array, " values"],
+    fixed: Float[Array, " fixed"],
+    varying: Float[Array, " varying"],
     changes: Changes,
     inputs: Series | None,
     ts: Float[Array, " times"],
 ) -> tuple[GridDAE, Bool[Array, " changes+1"]]:
     """Return the system's DAE, and whether each change and then the inputs are sound."""
     sound = changes.valid & (changes.at >= ts[0]) & jnp.isfinite(changes.amount)
-    at = _snapped(jnp.where(sound, changes.at, jnp.inf), ts)
+    at = snapped(jnp.where(sound, changes.at, jnp.inf), ts)
     order = jnp.argsort(at)
-    fixed, varying = layout.values.halves(values)
 
     def apply(varying: Array, change: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         target, amount, replaces = change
@@ -125,13 +135,10 @@ def schedule(
     )
     dae = _with_blackouts(dae, changes)
     if inputs is None:
-        if len(at) <= _TABULATED:
-            pieces = jax.vmap(dae.equations)(jnp.arange(len(at) + 1))
-            dae = replace(dae, tables=(pieces.varying, pieces.mass, pieces.gain))
-        return dae, jnp.append(sound, True)
+        return tabulated(dae) if len(at) <= _TABULATED else dae, jnp.append(sound, True)
 
     fit = jnp.isfinite(inputs.values).all() & (jnp.diff(inputs.ts, prepend=ts[0]) >= 0).all()
-    switches = _snapped(jnp.where(fit & inputs.changes, inputs.ts, jnp.inf), ts)
+    switches = snapped(jnp.where(fit & inputs.changes, inputs.ts, jnp.inf), ts)
     inputs = inputs._replace(values=jnp.where(fit, inputs.values, 0))
     breaks = jnp.concatenate([at[order], switches])
     merged = jnp.argsort(breaks)

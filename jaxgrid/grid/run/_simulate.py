@@ -9,13 +9,14 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from ...common import Patterns, as_floats, as_patterns, check_positive, is_known, raise_unless
-from ...dae._loop import Plan
+from ...dae._plan import Plan
 from ...dae._solver import AbstractKvaerno, Kvaerno5
-from ...results import Solution, check_times
+from ...results import Solution, State, check_times
 from ..assembly import System
 from ._changes import resolve
 from ._events import AbstractEvent
-from ._inputs import resolve_inputs, with_initial
+from ._inputs import resolve_inputs
+from ._opening import resolve_initial
 from ._outcome import out_of_reach, within_reach
 from ._outputs import Selection, choose
 from ._programs import Controls, run
@@ -35,6 +36,28 @@ def _check_size(selection: Selection, samples: int, max_steps: int) -> None:
         raise ValueError(f"`max_steps` is {max_steps}, and the limit is {_MAX_STEPS:,}.")
 
 
+def check_system(system: Any, task: str) -> None:
+    if not isinstance(system, System):
+        raise ValueError(
+            f"{task} takes a System, not a {type(system).__name__}. Call `case.build()`."
+        )
+    system._check_single(task)
+
+
+def check_options(solver: Any, rtol: Any, atol: Any, **positive: Any) -> None:
+    if solver is not None and not isinstance(solver, AbstractKvaerno):
+        raise ValueError(
+            f"{type(solver).__module__}.{type(solver).__name__} has no mass matrix, so it cannot "
+            "solve a grid. Use `jaxgrid.dae.Kvaerno3()`, `Kvaerno4()` or `Kvaerno5()`."
+        )
+    check_positive(atol=atol, **positive)
+    if np.ndim(rtol) or (is_known(rtol) and np.asarray(rtol) != 0):
+        check_positive(rtol=rtol)
+    for tolerance in (rtol, atol):
+        if is_known(tolerance) and not within_reach(float(np.asarray(tolerance))):
+            raise out_of_reach(float(np.asarray(tolerance)))
+
+
 def simulate(
     system: System,
     ts: ArrayLike | Sequence[float],
@@ -43,7 +66,7 @@ def simulate(
     outputs: Patterns = "*",
     inputs: Mapping[str, ArrayLike] | None = None,
     input_ts: ArrayLike | Sequence[float] | None = None,
-    initial: Mapping[str, ArrayLike] | None = None,
+    initial: State | Mapping[str, ArrayLike] | None = None,
     frame: str | None = None,
     start: ArrayLike | None = None,
     rtol: ArrayLike = TOLERANCE,
@@ -67,7 +90,9 @@ def simulate(
         inputs: For each path that a `Step` could move, a value for each of `input_ts`. A value
             holds from its time until the next.
         input_ts: The times of the inputs, s; `ts` by default.
-        initial: Values, by name in `system.unknowns`, that replace those of the steady state.
+        initial: An earlier run's `final`, to go on from there with all that its events have done
+            and are still to do. Or values, by name in `system.unknowns`, that replace those of
+            the steady state.
         frame: A synchronous machine with whose rotor the reported angles and phasors turn. By
             default they are in the frame that turns at nominal frequency.
         start: When the run starts, s, if that is before the first sample.
@@ -86,45 +111,36 @@ def simulate(
         SimulationError: If the solver fails. Under `jit` or `vmap`, JAX wraps the message of a
             failure at run time in its own `JaxRuntimeError`.
     """
-    if not isinstance(system, System):
-        raise ValueError(
-            f"`simulate` takes a System, not a {type(system).__name__}. Call `case.build()`."
-        )
-    system._check_single("`simulate`")
-    if solver is not None and not isinstance(solver, AbstractKvaerno):
-        raise ValueError(
-            f"{type(solver).__module__}.{type(solver).__name__} has no mass matrix, so it cannot "
-            "solve a grid. Use `jaxgrid.dae.Kvaerno3()`, `Kvaerno4()` or `Kvaerno5()`."
-        )
+    check_system(system, "`simulate`")
     layout, times = system._layout, check_times(ts)
     events = [events] if isinstance(events, AbstractEvent) else events
     first = np.asarray(ts)[0] if is_known(ts) else times[0]
-    t0: Any = first if start is None else start
-    if is_known(t0, first) and not -math.inf < np.asarray(t0) <= first:
+    given, t0 = resolve_initial(layout, initial), first if start is None else start
+    earliest: Any = t0
+    if isinstance(initial, State):
+        if start is not None:
+            raise ValueError("A run goes on from the time of `initial`, so leave `start` out.")
+        t0, earliest = initial.t, -math.inf  # The run itself checks its times against that.
+    elif is_known(t0, first) and not -math.inf < np.asarray(t0) <= first:
         raise ValueError(f"The run starts at {t0} s, so `ts` cannot start at {first} s.")
-    changes = resolve(layout, events, t0)
-    driven = None
+    changes, driven = resolve(layout, events, earliest), None
     if inputs is not None and inputs != {}:
-        driven = resolve_inputs(layout, inputs, ts if input_ts is None else input_ts, changes, t0)
+        rows = ts if input_ts is None else input_ts
+        driven = resolve_inputs(layout, inputs, rows, changes, earliest)
     if max_steps is None:
         max_steps = 20_000 + (0 if driven is None else 20 * len(driven.ts))
-    check_positive(atol=atol, max_step=max_step, max_steps=max_steps, max_angle=max_angle)
-    if np.ndim(rtol) or (is_known(rtol) and np.asarray(rtol) != 0):
-        check_positive(rtol=rtol)
-    for tolerance in (rtol, atol):
-        if is_known(tolerance) and not within_reach(float(np.asarray(tolerance))):
-            raise out_of_reach(float(np.asarray(tolerance)))
+    check_options(solver, rtol, atol, max_step=max_step, max_steps=max_steps, max_angle=max_angle)
     selection = choose(layout, as_patterns(outputs), frame)
     _check_size(selection, len(times), max_steps)
 
     steady, diagnosis = system._steady_state()
     if throw and is_known(diagnosis) and not diagnosis.ok:
         raise jax.tree.map(np.asarray, diagnosis).explain(layout)
-    if initial is not None:
-        steady = steady._replace(y=with_initial(layout, steady.y, initial))
     controls = Controls(*jax.tree.map(as_floats, (t0, rtol, atol, max_step, max_angle)))
     plan = Plan(solver or Kvaerno5(), int(max_steps), selection.saved)
-    solution, outcome = run((selection, plan), steady, diagnosis, changes, driven, times, controls)
+    solution, outcome = run(
+        (selection, plan), steady, diagnosis, given, changes, driven, times, controls
+    )
     if throw:
         return raise_unless(solution.ok, outcome, lambda o: o.explain(layout), solution)
     return solution

@@ -1,0 +1,257 @@
+"""A finished solve as explicit equations, step by step, from which its derivatives follow.
+
+The accepted steps keep their recorded times, so no derivative passes through the step control or a
+Newton iterate. A step's stages come from the record's table, or else its stretch of steps is
+solved again from a checkpoint.
+
+A mass of zero has a one-sided derivative. Where its unknown jumps, a small mass dM would delay
+the jump, and so give the differential unknowns a *kick*. That kick solves the linear system of a
+restart with the right-hand side -dM times the jump. A step's unknowns `U` are therefore its stage
+slopes and, in the last row, a kick whose value is zero.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
+
+import equinox as eqx
+import equinox.internal as eqxi
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from ..compiling import on_cpu, returned
+from ._clock import Time
+from ._problem import AbstractDAE, AbstractFactors, Count, Flag, Scalar, Vector, count_before
+from ._record import Taken
+from ._renewal import select
+from ._solver import AbstractKvaerno, Carried, DAETerm
+from ._stages import Cache
+from ._step import Stage, Step
+from ._tableau import polynomial
+
+Rows: TypeAlias = Float[Array, "stages+1 n"]
+# A step's start, its length, and the coefficients of its dense output.
+Piece: TypeAlias = tuple[Scalar, Scalar, Float[Array, "5 saved"]]
+
+
+class Inputs(NamedTuple):
+    """Everything that a solve is differentiable in."""
+
+    dae: AbstractDAE
+    y0: Vector
+    ts: Float[Array, " times"]
+
+
+@returned
+class Outputs(NamedTuple):
+    """The results of a solve that have derivatives."""
+
+    samples: Float[Array, "times saved"]
+    last: Vector
+
+
+class Point(NamedTuple):
+    """All that a step is a function of. `dae` holds only the real arrays of the DAE."""
+
+    dae: Any
+    ts: Float[Array, " times"]
+    y: Vector
+    U: Rows
+
+
+def add(a: Any, b: Any) -> Any:
+    return jax.tree.map(jnp.add, a, b)
+
+
+def zeros_like(tree: Any) -> Any:
+    return jax.tree.map(jnp.zeros_like, tree)
+
+
+def kicked(step: Step, kick: Vector) -> Vector:
+    """Return how far a kick moves the start of a step."""
+    return jnp.where(step.restart & step.free & (step.equations.mass != 0), kick, 0)
+
+
+def real_parts(step: Step) -> Any:
+    """Return the arrays of a step that have derivatives, with `None` for the others."""
+    return eqx.filter(replace(step, bounds=None), eqx.is_inexact_array)
+
+
+def with_parts(step: Step, parts: Any) -> Step:
+    return replace(eqx.combine(parts, replace(step, bounds=None)), bounds=step.bounds)
+
+
+def explicit_rows(step: Step, U: Rows) -> Rows:
+    """Return the terms of a step's equations that do not evaluate `f`."""
+    mass = step.equations.mass
+    delay = (mass - lax.stop_gradient(mass)) * step.jump(U[:-1])
+    rows = jnp.arange(len(U))[:, None]
+    given = jnp.where(~step.restart & ((rows == 0) | (rows == len(U) - 1)), U, 0)
+    return given + jnp.where(rows == len(U) - 1, delay, 0)
+
+
+def _residual(stage: Stage, k: Vector, point: Vector) -> Vector:
+    return stage.evaluate(k, point)[0]
+
+
+def stage_term(step: Step, U: Rows, i: Count, residual: Any = _residual) -> Vector:
+    """Return the residual of stage `i`. Terms -1 and -2 add up to the kick's, in the last row."""
+    K, own = U[:-1], jnp.maximum(i, 0)
+    stage = replace(step, y0=step.y0 + kicked(step, U[-1])).stage(own, K)
+    # Fused into each of their many uses, these would only lengthen the compile.
+    k = K[own] + jnp.where(i == -1, U[-1], 0)
+    k, point = lax.optimization_barrier((k, stage.point(k)))
+    return jnp.where(i == -2, -1, 1) * residual(stage, k, point)
+
+
+def first_term(step: Step, exact: bool) -> Count:
+    """Return the first `stage_term` that any member of a batch has.
+
+    The first derivatives of the kick's two terms cancel, so only the `exact` form has them.
+    """
+    return jnp.where(eqxi.unvmap_any(step.restart), -2 if exact else 0, 1)
+
+
+class Stretch(NamedTuple):
+    """Some steps in a row, and a function that gives the `i`-th of them."""
+
+    start: Count
+    length: Count
+    taken: Callable[[Count], Taken]
+
+
+class Replay(eqx.Module):
+    """The record of a solve.
+
+    Attributes:
+        tolerances: The `rtol` and `atol` that the steps were held to.
+        accuracy: The relative error allowed in a stage's linear system.
+        times: The start, then the end of each accepted step.
+        steps: How many steps to differentiate: none after a failure.
+        checkpoints: The state every `stride` steps; `None` if `table` is known to hold all steps.
+        table: The first steps, of which there are `kept`.
+        saved: Positions of the sampled unknowns.
+    """
+
+    inputs: Inputs
+    tolerances: tuple[Scalar, Scalar]
+    accuracy: Scalar
+    times: Time
+    ok: Flag
+    steps: Count
+    checkpoints: Float[Array, "checkpoints n"] | None
+    table: Taken | None
+    kept: Count
+    solver: AbstractKvaerno = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
+    saved: tuple[int, ...] = eqx.field(static=True)
+
+    def varied(self) -> Inputs:
+        return eqx.filter(self.inputs, eqx.is_inexact_array)
+
+    def wanted(self, n: Count) -> Any:
+        """Return whether this member of a batch has a step `n`. A CPU takes one at a time."""
+        return True if on_cpu() else n < self.steps
+
+    def point(self, taken: Taken) -> Point:
+        varied = self.varied()
+        return Point(varied.dae, varied.ts, taken.y, jnp.pad(taken.K, ((0, 1), (0, 0))))
+
+    def _span(self, n: Count) -> tuple[Count, Time, Scalar]:
+        """Return the piece, the start and the length of step `n`."""
+        start, end = (jax.tree.map(lambda x, i=i: x[i], self.times) for i in (n, n + 1))
+        breaks = self.inputs.dae.breaks
+        passed = [count_before(breaks, start.t, inclusive) for inclusive in (False, True)]
+        return jnp.where(n == 0, *passed), start, end.since(start)
+
+    def step(self, n: Count, taken: Taken, dae: Any, ends: Array, y: Vector) -> Step:
+        """Return step `n` as a function of the DAE, the first and last time, and its start.
+
+        A step keeps its place between the two breaks around it, which gives the derivative in a
+        break's time.
+        """
+        dae = eqx.combine(dae, self.inputs.dae)
+        piece, start, h = self._span(n)
+        inner = jnp.where(dae.breaks < ends[0], ends[0], dae.breaks)
+        knots = jnp.concatenate([ends[:1], jnp.where(inner < ends[1], inner, ends[1]), ends[1:]])
+        a, b = knots[piece], knots[piece + 1]
+        a0, b0 = lax.stop_gradient((a, b))
+        stretch = ((b - b0) - (a - a0)) / jnp.where(b0 > a0, b0 - a0, 1)
+        t0 = start.t + (a - a0) + stretch * start.since(Time.at(a0))
+        h = h + stretch * jnp.where(b0 > a0, h, 1)
+        equations = dae.equations(piece)
+        return Step.begin(self.solver.tableau, equations, t0, h, y, taken.restart, taken.free)
+
+    def finish(self, step: Step, U: Rows) -> tuple[Vector, Vector, Piece]:
+        """Return the next state, the next first slope, and the step's piece of the solution."""
+        step, K = replace(step, y0=step.y0 + kicked(step, U[-1])), U[:-1]
+        return step.end(K), K[-1], (step.t0, step.h, step.curve(K, np.asarray(self.saved, int)))
+
+    def sample(self, n: Count, piece: Piece, t: Scalar) -> Float[Array, " saved"]:
+        t0, h, curve = piece
+        return polynomial(curve, Time.at(t).since(Time(t0, self.times.extra[n])) / h)
+
+    def over_samples(self, n: Count, body: Callable[..., Any], state: Any) -> Any:
+        """Fold `body(j, due, state)` over the samples that step `n` produced."""
+        ts, times = self.inputs.ts, self.times.t
+        first = jnp.where(n == 0, 0, count_before(ts, times[n], inclusive=True))
+        count = select(self.wanted(n), count_before(ts, times[n + 1], inclusive=True) - first, 0)
+
+        def visit(i: Count, state: Any) -> Any:
+            return body(jnp.minimum(first + i, len(ts) - 1), on_cpu() or i < count, state)
+
+        return lax.fori_loop(0, eqxi.unvmap_max(count), visit, state)
+
+    def blank(self) -> tuple[AbstractFactors, Cache]:
+        """Return factors that are out of date."""
+        factors, carried = self._unstarted()
+        return factors, carried.cache
+
+    def _unstarted(self) -> tuple[AbstractFactors, Carried]:
+        dae, y0, ts = self.inputs
+        return self.solver.blank(DAETerm(dae, *self.tolerances), ts[0], y0)
+
+    def _head(self) -> tuple[Count, Count]:
+        """Return the steps of the first stretch, which is the table's, and those of all."""
+        longest, kept = eqxi.unvmap_max(self.steps), eqxi.unvmap_max(self.kept)
+        return jnp.where(longest <= kept, longest, kept - kept % self.stride), longest
+
+    def stretches(self) -> Count | int:
+        head, longest = self._head()
+        return 1 if self.checkpoints is None else 1 - (head - longest) // self.stride
+
+    def spare(self) -> Taken | None:
+        """Return room for a stretch that is solved again."""
+        stages, n = self.solver.tableau.stages, len(self.inputs.y0)
+        return None if self.checkpoints is None else Taken.table(self.stride, stages, n)
+
+    def stretch(self, index: Count, spare: Any) -> tuple[Stretch, Taken | None]:
+        """Return a stretch, and the `spare` table with any steps that were taken again for it."""
+        (head, longest), (dae, y0, _) = self._head(), self.inputs
+        start = jnp.where(index == 0, 0, head + (index - 1) * self.stride)
+        length = jnp.minimum(head + index * self.stride, longest) - start
+
+        def retake(i: Count, state: Any) -> Any:
+            (y, carried, spare), wanted = state, start + i < self.steps
+            piece, begin, h = self._span(start + i)
+            step, factors, progress = self.solver.advance(
+                DAETerm(dae, *self.tolerances), piece, begin.t, h, y, carried, wanted
+            )
+            taken = Taken(y, step.restart, step.free, progress.K)
+            spare = jax.tree.map(lambda rows, x: rows.at[i].set(x), spare, taken)
+            y = jnp.where(wanted, step.end(progress.K), y)
+            return y, (factors, Carried.after(progress, piece)), spare
+
+        if self.checkpoints is not None:
+            y = jnp.where(start < self.steps, self.checkpoints[start // self.stride], y0)
+            count = jnp.where(index == 0, 0, length)
+            spare = lax.fori_loop(0, count, retake, (y, self._unstarted(), spare))[-1]
+
+        def taken(i: Count) -> Taken:
+            rows = [jax.tree.map(lambda x: x[i], t) for t in (self.table, spare) if t is not None]
+            return select(index == 0, rows[0], rows[-1])
+
+        return Stretch(start, length, taken), spare

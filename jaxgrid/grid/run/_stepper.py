@@ -1,0 +1,318 @@
+"""A grid under sampled control, as two pure functions."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from ...common import (
+    Patterns,
+    as_floats,
+    as_patterns,
+    constant_unless,
+    is_known,
+    is_pattern,
+    numpy_for,
+    select,
+)
+from ...compiling import jit
+from ...dae._indexing import take
+from ...dae._integrate import integration
+from ...dae._loop import cold_start
+from ...dae._plan import Plan, Settings, Warm
+from ...dae._replay import Inputs
+from ...dae._solver import AbstractKvaerno, Kvaerno5
+from ...results import REASONS, Cause, State, first_cause
+from ..assembly import Diagnosis, SteadyState, System
+from ._changes import Changes, resolve
+from ._continuing import names_of
+from ._events import AbstractEvent, varying_position
+from ._opening import Checks, Opening, open_run, remembered, resolve_initial, switches
+from ._outcome import Outcome, find_collapse
+from ._outputs import Selection, choose
+from ._pilot import NUDGE, SMALL, Pilot, size_of
+from ._programs import AFTER_EVENT, AFTER_INPUT, SHORTEST, Controls, finite_unless
+from ._schedule import GridDAE, rounding
+from ._simulate import TOLERANCE, check_options, check_system
+from ._synchronism import OutOfStep
+
+_STRIDE = 64  # Steps between checkpoints. A `scan` keeps those of every period.
+
+
+class _Shape(NamedTuple):
+    """What shapes a stepper's compiled functions."""
+
+    selection: Selection
+    plan: Plan
+    targets: tuple[int, ...]
+
+
+class StepperState(eqx.Module):
+    """A grid between two periods of a `Stepper`. All of one stepper have the same shapes.
+
+    Attributes:
+        t: The time, s.
+        ok: False once a period has failed. The state then stays as it is, with derivatives of zero.
+    """
+
+    t: Float[Array, "*batch"]
+    ok: Bool[Array, "*batch"]
+    _cause: Int[Array, "*batch"]
+    _periods: Int[Array, "*batch"]
+    _y: Float[Array, "*batch unknowns"]
+    _actions: Float[Array, "*batch actions"]
+    _warm: Warm
+    _opening: Opening
+    _checks: Checks
+    _controls: Controls
+    _dt: Float[Array, "*batch"]
+    _shape: _Shape = eqx.field(static=True)
+    _switches: bool = eqx.field(static=True)
+    _changes: int = eqx.field(static=True)
+
+    def _dae(self) -> GridDAE:
+        layout, targets = self._shape.selection.layout, np.array(self._shape.targets, int)
+        dae = GridDAE(*self._opening.arrays, layout=layout, switches=self._switches)
+        return replace(dae, varying=dae.varying.at[targets].add(self._actions, unique_indices=True))
+
+    @property
+    def lost_synchronism(self) -> Bool[Array, "*batch"]:
+        """Whether it ended by passing the stepper's `max_angle`."""
+        return self._cause == Cause.LOST_SYNCHRONISM
+
+    @property
+    def reason(self) -> Any:
+        """Why it is not `ok`, in words, or an empty string. A batch has an array of them."""
+        if not is_known(self.ok):
+            raise ValueError("Read a state's `reason` outside `jit` and `vmap`.")
+        return np.array([REASONS[cause] for cause in Cause], object)[np.asarray(self._cause)]
+
+    @property
+    def final(self) -> State:
+        """The same as a `State`, to save or to go on from, with the last actions held."""
+        function: Any = _final
+        for _ in range(np.ndim(self.t)):
+            function = jax.vmap(function)
+        return function(self)
+
+    def __repr__(self) -> str:
+        if not eqx.is_array(self.t) or not is_known(self) or np.ndim(self.t):
+            return "StepperState()"
+        return f"StepperState(at {float(self.t):g} s, {'ok' if self.ok else 'NOT ok'})"
+
+
+@partial(jit, brief=True)
+def _final(state: StepperState) -> State:
+    dae, checks = state._dae(), state._checks
+    memory = remembered(dae, state._opening, checks, state.t, state._y, state._changes)
+    memory = memory._replace(quiet=memory.quiet | bool(state._shape.targets))
+    return State(state.t, state.ok, memory, names_of(dae.layout))
+
+
+def _seen(state: StepperState) -> dict[str, Array]:
+    selection, steady = state._shape.selection, state._opening.steady
+    y, dae, steady = constant_unless(state.ok, (state._y, state._dae(), steady))
+    sample = take(y, np.array(selection.saved))[None]
+    blocks = finite_unless(state.ok, selection.blocks(sample, state.t[None], dae, steady))
+    return {name: blocks[i][row, 0] for name, (i, row) in selection.directory.places.items()}
+
+
+@partial(jit, static_argnums=0, brief=True)
+def _reset(
+    shape: _Shape,
+    steady: SteadyState,
+    diagnosis: Diagnosis,
+    initial: Any,
+    changes: Changes,
+    controls: Controls,
+    dt: Float[Array, ""],
+) -> tuple[StepperState, dict[str, Array], Outcome]:
+    layout, t0 = shape.selection.layout, controls.start
+    # An event that only rounding puts before a period's end is meant to come after it.
+    at, start, period = lax.stop_gradient((changes.at, t0, dt))
+    late = start + jnp.round((at - start) / period) * period - at
+    changes = replace(changes, at=changes.at + jnp.where(abs(late) <= rounding(at), late, 0))
+    grouped = controls.max_angle is not None
+    opening, checks = open_run(layout, steady, initial, changes, None, t0[None], grouped)
+    switching = switches(layout, changes, initial)
+    dae = replace(GridDAE(*opening.arrays, layout=layout, switches=switching), tables=None)
+    tolerance = jnp.minimum(controls.rtol, controls.atol)
+    outcome = Outcome(diagnosis, *checks[:3], None, tolerance, None)
+    ok = outcome.cause() == Cause.NONE
+    state = StepperState(
+        t0,
+        ok,
+        outcome.cause(),
+        jnp.zeros((), int),
+        finite_unless(ok, opening.y0),
+        jnp.zeros(len(shape.targets)),
+        cold_start(shape.plan, dae, opening.y0),
+        constant_unless(ok, opening._replace(arrays=dae.arrays())),
+        checks,
+        controls,
+        dt,
+        shape,
+        switching,
+        len(changes.at),
+    )
+    return state, _seen(state), outcome
+
+
+@jit
+def _step(
+    old: StepperState, places: Int[Array, " given"], values: Float[Array, " given"]
+) -> tuple[StepperState, dict[str, Array]]:
+    (_, plan, targets), controls, checks = old._shape, old._controls, old._checks
+    going = old.ok & jnp.isfinite(values).all()
+    actions = jnp.where(going, old._actions.at[places].set(values), old._actions)
+    dae, moves = replace(old, _actions=actions)._dae(), lax.stop_gradient(actions - old._actions)
+    end = jnp.where(going, controls.start + (old._periods + 1) * old._dt, old.t)
+
+    changed, targets = old._warm.changed | jnp.any(moves != 0), np.array(targets, int)
+    length = jnp.where(changed, jnp.minimum(old._warm.step, AFTER_INPUT), old._warm.step)
+    size = size_of(dae.varying[targets])
+    push = jnp.zeros_like(dae.varying).at[targets].set(NUDGE * size * (abs(moves) < SMALL * size))
+    stop = None
+    if checks.together is not None:
+        stop = OutOfStep(dae, old._opening.steady.y, controls.max_angle, checks.together)
+    steps: Any = AFTER_EVENT, SHORTEST, controls.max_step
+    settings = Settings(
+        controls.rtol,
+        controls.atol,
+        *steps,
+        stop=stop,
+        origin=checks.origin,
+        pilot=Pilot(True, checks.kick * (old._periods == 0), push),
+        warm=Warm(old._warm.arrays, length, changed),
+    )
+    inputs = Inputs(dae, old._y, jnp.stack([old.t, end]))
+    (_, y), (report, warm) = integration(plan, inputs, settings)
+
+    collapse = find_collapse(*lax.stop_gradient((dae, report.t, old._opening.steady.y, y)))
+    causes = {Cause.EVENTS: ~going} | Outcome.of_solver(report, collapse)
+    ok, cause = going & report.ok, jnp.where(old.ok, first_cause(causes), old._cause)
+    t, y = jnp.where(ok, end, report.t), finite_unless(ok, y)
+    new = replace(
+        old, t=t, ok=ok, _cause=cause, _periods=old._periods + 1, _y=y, _actions=actions, _warm=warm
+    )
+    return new, _seen(new)
+
+
+class Stepper:
+    """A system that is run one period at a time, with actions that hold in between.
+
+    `reset` and `step` are pure, and work under `jit`, `lax.scan`, `vmap` and `grad`. The solver's
+    step size and factors pass from period to period. For a derivative in a parameter, make the
+    stepper inside the function.
+
+    Args:
+        system: From `Case.build`.
+        dt: The period, s.
+        actions: Paths or patterns of what a `Step` could move, such as `"gen_*.v_ref"`.
+        observations: Names or patterns of outputs.
+        max_steps: A period fails after this many of the solver's steps.
+        rtol: With `atol`, `solver`, `frame`, `max_step` and `max_angle`, as in `simulate`.
+
+    Attributes:
+        actions: The paths that the patterns fit, and `observations` likewise.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        dt: ArrayLike,
+        actions: Patterns = (),
+        observations: Patterns = "*",
+        *,
+        frame: str | None = None,
+        rtol: ArrayLike = TOLERANCE,
+        atol: ArrayLike = TOLERANCE,
+        solver: AbstractKvaerno | None = None,
+        max_step: ArrayLike = math.inf,
+        max_steps: int = 1000,
+        max_angle: ArrayLike | None = None,
+    ) -> None:
+        check_system(system, "A `Stepper`")
+        limits = {"max_step": max_step, "max_steps": max_steps, "max_angle": max_angle}
+        check_options(solver, rtol, atol, dt=dt, **limits)
+        if is_known(dt) and not np.isfinite(dt):
+            raise ValueError(f"`dt` is {dt}, but must be finite.")
+        layout, self.system, self.dt = system._layout, system, dt
+        patterns = as_patterns(actions) if len(actions) else ()
+        self.actions = tuple(dict.fromkeys(path for x in patterns for path in system._paths(x)))
+        selection = choose(layout, as_patterns(observations), frame)
+        self.observations = tuple(selection.directory.places)
+        plan = Plan(solver or Kvaerno5(), int(max_steps), (0,), _STRIDE, keeps=False)
+        self._shape = _Shape(
+            selection, plan, tuple(varying_position(layout, x) for x in self.actions)
+        )
+        self._numbers = rtol, atol, max_step, max_angle
+
+    def reset(
+        self,
+        events: Sequence[AbstractEvent] = (),
+        *,
+        initial: State | Mapping[str, ArrayLike] | None = None,
+    ) -> tuple[StepperState, dict[str, Array]]:
+        """Return the state at 0 s, and the observations there by name.
+
+        Args:
+            events: Any number. Each acts at its own time, also inside a period.
+            initial: As in `simulate`. A `State` brings its own time.
+
+        Raises:
+            ValueError: For bad input. Where that is traced, the state is not `ok` instead.
+        """
+        layout, resumes = self.system._layout, isinstance(initial, State)
+        events = [events] if isinstance(events, AbstractEvent) else events
+        given = resolve_initial(layout, initial)
+        changes = resolve(layout, events, -math.inf if resumes else 0.0)
+        numbers = initial.t if isinstance(initial, State) else 0.0, *self._numbers
+        controls, dt = Controls(*jax.tree.map(as_floats, numbers)), as_floats(self.dt)
+        start = self.system._steady_state()
+        state, seen, outcome = _reset(self._shape, *start, given, changes, controls, dt)
+        if is_known(outcome) and not state.ok:
+            raise jax.tree.map(np.asarray, outcome).explain(layout)
+        return state, seen
+
+    def step(
+        self, state: StepperState, actions: Mapping[str, ArrayLike] | None = None
+    ) -> tuple[StepperState, dict[str, Array]]:
+        """Return the state one period later, and the observations there by name.
+
+        Args:
+            state: From `reset` or `step`.
+            actions: Offsets from the starting values, by path. A pattern takes one value for all
+                that it fits, or one for each. An action that is left out keeps its last value.
+        """
+        if not isinstance(state, StepperState) or state._shape != self._shape:
+            raise ValueError("Give `step` a state from this stepper's `reset` or `step`.")
+        if np.ndim(state.t):
+            raise ValueError("`step` takes one state, not a batch. Map it with `jax.vmap`.")
+        if not isinstance(actions := {} if actions is None else actions, Mapping):
+            raise ValueError("Give `actions` as a dict, such as {'gen_1_1.v_ref': 0.01}.")
+        xp, place = numpy_for(dict(actions)), {path: i for i, path in enumerate(self.actions)}
+        last, values = {}, [xp.zeros(0)]
+        for key, value in actions.items():
+            paths = select(key, place, "action of this stepper")
+            if np.shape(value) not in ((), (len(paths),) * is_pattern(key)):
+                raise ValueError(
+                    f"The action {key!r} has shape {np.shape(value)}, but stands for {len(paths)}."
+                )
+            if is_known(value) and not np.isfinite(value).all():
+                raise ValueError(f"The action {key!r} is {value}, but must be finite.")
+            last |= {place[path]: sum(map(len, values)) + i for i, path in enumerate(paths)}
+            values.append(xp.broadcast_to(xp.asarray(value, float), len(paths)))
+        places, rows = np.array([*last], int), np.array([*last.values()], int)
+        return _step(state, places, xp.concatenate(values)[rows])
+
+    def __repr__(self) -> str:
+        return f"Stepper({len(self.actions)} actions, {len(self.observations)} observations)"

@@ -1,0 +1,81 @@
+"""Where a run has got to, in a form that another run can go on from."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..common import is_known
+from ..compiling import returned
+
+
+class Names:
+    """The names of a state's unknowns and of its varying values. Its hash is kept."""
+
+    def __init__(self, unknowns: tuple[str, ...], values: tuple[str, ...]) -> None:
+        self.unknowns, self.values = unknowns, values
+        self._hash = hash((unknowns, values))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Names) and vars(self) == vars(other))
+
+
+@returned
+class Agenda(NamedTuple):
+    """The latest changes that events make, as in a run's table of them. Spare rows are never due.
+
+    Attributes:
+        done: Whether it has been made.
+        whole: Whether there was room for all that are still to come.
+    """
+
+    at: Float[Array, "*batch changes"]
+    target: Int[Array, "*batch changes"]
+    amount: Float[Array, "*batch changes"]
+    replaces: Bool[Array, "*batch changes"]
+    done: Bool[Array, "*batch changes"]
+    whole: Bool[Array, "*batch"]
+
+
+@returned
+class Memory(NamedTuple):
+    """All that a grid remembers.
+
+    Attributes:
+        origin: The unknowns at the start of the first run.
+        varying: The varying values; for those that are parameters, how far they have moved.
+        quiet: Whether a derivative may be moving where the solution is not.
+    """
+
+    y: Float[Array, "*batch unknowns"]
+    origin: Float[Array, "*batch unknowns"]
+    varying: Float[Array, "*batch varying"]
+    quiet: Bool[Array, "*batch"]
+    agenda: Agenda
+
+
+class State(eqx.Module):
+    """A grid at the end of a run: `sol.final`. Pass it as `initial=` to go on, or to `jg.save`.
+
+    It holds the unknowns, what events and inputs have changed, and the events still to come.
+
+    Attributes:
+        t: The time, s.
+        ok: Whether the run reached its end. No run starts from a state that is not `ok`.
+    """
+
+    t: Float[Array, "*batch"]
+    ok: Bool[Array, "*batch"]
+    _memory: Memory
+    _names: Names = eqx.field(static=True)
+
+    def __repr__(self) -> str:
+        shown: Any = self
+        text = f"{len(self._names.unknowns) - 2} unknowns"
+        if eqx.is_array(shown.t) and is_known(self) and not np.ndim(self.t):
+            text += f" at {float(self.t):g} s, {'ok' if self.ok else 'NOT ok'}"
+        return f"State({text})"
