@@ -16,7 +16,7 @@ from .formats._grids import read
 from .formats._records import read_record
 from .formats._saved import load, save
 from .grid import Case, power_flow
-from .grid.assembly import System
+from .grid.assembly import Equations, System
 from .grid.case import (
     Bus,
     Generator,
@@ -45,6 +45,7 @@ __all__ = [
     "BusFault",
     "Calibration",
     "Case",
+    "Equations",
     "Generator",
     "Line",
     "Load",

@@ -29,7 +29,8 @@ class Derivative(NamedTuple):
         reverse: From the record and the result's cotangent, gives that of `varied`.
         forward_tangent: From what `forward` takes, a change of `varied` and one of the tangent,
             gives the change of its result. Likewise `reverse_tangent`.
-        suffices: Takes only a record, on the host. Says whether `quick_reverse` can serve.
+        fuller: Stands in for `recorded` in a single gradient outside `jit`.
+        suffices: Takes only that record, on the host. Says whether `quick_reverse` can serve.
         largest_batch: From their shapes, says for how many members the whole record is kept.
         lean: Stands in for `recorded` in a larger batch. Its record lacks the last leaves.
     """
@@ -39,6 +40,7 @@ class Derivative(NamedTuple):
     reverse: Callable[..., Any]
     forward_tangent: Callable[..., Any]
     reverse_tangent: Callable[..., Any]
+    fuller: Callable[..., Any]
     suffices: Callable[[Any], bool]
     quick_reverse: Callable[..., Any]
     largest_batch: Callable[..., float]
@@ -67,22 +69,24 @@ class Rule:
         if not any(self._moved(tangents)):
             results = self.program(*primals)
             return results, [None] * len(results)
-        results, changes = self._with_record(primals, tangents)
+        results, changes = self._with_record(primals, tangents, False)
         count = len(jax.tree.leaves(self.program.result_shapes()))
         return results[:count], changes[:count]
 
     def _moved(self, tangents: Leaves) -> tuple[bool, ...]:
         return tuple(t is not None for t in tangents[: self.tree.children()[0].num_leaves])
 
-    def _with_record(self, primals: Leaves, tangents: Leaves) -> tuple[Leaves, Leaves]:
+    def _with_record(
+        self, primals: Leaves, tangents: Leaves, recording: bool = True
+    ) -> tuple[Leaves, Leaves]:
         """Return the results of the first program, and their tangents. A record has none."""
-        first, moved = self._first(), self._moved(tangents)
-        if not any(moved):
-            results = first(*primals)
+        if not any(moved := self._moved(tangents)):
+            results = self._first(False)(*primals)
             return results, [None] * len(results)
         # Outside `jit`, only reverse mode records the operations on tangents.
         backward = any("Jaxpr" in type(t).__name__ for t in tangents)
-        at_once = backward and is_known(primals) and not inside_jit()
+        at_once = backward and not recording and is_known(primals) and not inside_jit()
+        first = self._first(at_once)
         if at_once and not self.selective:
             first.prepare()
             if first.directly is not None and first.results is None:
@@ -100,7 +104,7 @@ class Rule:
         count = len(jax.tree.leaves(lean.result_shapes()))
         return [leaves[:count] for leaves in self._with_record(primals, tangents)]
 
-    def _first(self) -> Program:
+    def _first(self, at_once: bool) -> Program:
         """Return the program that gives the results, and any record."""
         if (own := self.own) is None:
             return self.program
@@ -116,9 +120,11 @@ class Rule:
             largest = own.largest_batch(self.static, *self.tree.unflatten(self.program.shapes))
             lean = self.program.derived(("lean",), partial(described, own.lean))
             lean.rule = partial(self._without_table, lean)
-            return described(own.recorded) | {"lean": Lean(largest, lean)}
+            return described(own.fuller if at_once else own.recorded) | {
+                "lean": Lean(largest, lean)
+            }
 
-        first = self.program.derived(("recorded",), whole)
+        first = self.program.derived(("recorded", at_once), whole)
         self.program.results = first.result_shapes()[0]
         return first
 

@@ -21,9 +21,9 @@ from jax import lax
 from jax.extend.core import Literal
 from jaxtyping import Array
 
-from ._problem import Count, Scalar, Vector
-from ._replay import Rows, stage_term
-from ._step import Stage, Step
+from ._problem import AbstractEquations, Count, Mask, Scalar, Vector
+from ._replay import Rows
+from ._step import Step
 
 _RESTING = 1e-9  # A signal that moves less than this in a step rests on its corner.
 _RISING = {"gt": 1, "ge": 1, "lt": -1, "le": -1}
@@ -131,36 +131,29 @@ def _evaluated(closed: Any, given: Sequence[_Value], weight: Scalar) -> list[_Va
     return list(map(read, jaxpr.outvars))
 
 
-def _bent(stage: Stage, k: Vector, point: Vector, ends: Any, weight: Scalar) -> Vector:
-    """Return a stage's residual with the impulses. `ends` are the step's start and its end."""
-    equations, y, bounds = (
-        stage.equations,
-        _Value(point, ends),
-        stage.equations.bounds(stage.t, point),
-    )
-    # A state that meets its bound in this step is only put back at the start of the next.
-    for side, bound in zip((-1, 1), bounds or (), strict=False):
-        past = _exceeds(*(y, _Value(bound))[::side], weight)
-        point += jnp.where(stage.free, _impulse(past, bound - y.now), 0)
-    closed = jax.make_jaxpr(lambda equations, t, y: equations.rhs(t, y))(equations, stage.t, point)
-    given = [*map(_Value, jax.tree.leaves((equations, stage.t))), _Value(point, ends)]
-    (f,) = _evaluated(closed, given, weight)
-    rate = jnp.where(stage.free, f.now, 0)
-    if bounds is not None:  # Likewise one that is pulled off its bound only moves in the next.
-        pulled = _impulse(_exceeds(f, _Value(0.0), weight), f.now) * jnp.where(f.at(0) > 0, -1, 1)
-        held = equations.active() & ~stage.free & (stage.masses != 0)
-        rate += jnp.where(held, pulled / jnp.where(held, stage.masses, 1), 0)
-    return stage.mass() * k - rate
-
-
-def with_corners(step: Step, U: Rows) -> Callable[[Step, Rows, Count], Vector]:
-    """Return `stage_term` for a step, with the impulses in its second derivative."""
+def _rate(
+    step: Step, U: Rows, equations: AbstractEquations, t: Scalar, y: Vector, free: Mask, i: Count
+) -> Vector:
     ends = lax.stop_gradient((step.start(U[:-1]), step.end(U[:-1])))
     # The first and the last slope are shared with the steps before and after.
-    share = 1 / float(step.tableau.solution[1:-1].sum())
+    inner = (i > 0) & (i < step.tableau.stages - 1)
+    weight = jnp.where(inner, 1 / float(step.tableau.solution[1:-1].sum()), 0.0)
+    point, bounds = _Value(y, ends), equations.bounds(t, y)
+    # A state that meets its bound in this step is only put back at the start of the next.
+    for side, bound in zip((-1, 1), bounds or (), strict=False):
+        past = _exceeds(*(point, _Value(bound))[::side], weight)
+        y += jnp.where(free, _impulse(past, bound - point.now), 0)
+    closed = jax.make_jaxpr(lambda equations, t, y: equations.rhs(t, y))(equations, t, y)
+    given = [*map(_Value, jax.tree.leaves((equations, t))), _Value(y, ends)]
+    (f,) = _evaluated(closed, given, weight)
+    if bounds is None:
+        return jnp.where(free, f.now, 0)
+    # Likewise one that is pulled off its bound only moves in the next.
+    pulled = _impulse(_exceeds(f, _Value(0.0), weight), f.now) * jnp.where(f.at(0) > 0, -1, 1)
+    held = equations.active() & ~free & (equations.mass != 0)
+    return jnp.where(free, f.now, jnp.where(held, pulled / jnp.where(held, equations.mass, 1), 0))
 
-    def term(step: Step, U: Rows, i: Count) -> Vector:
-        weight = jnp.where((i > 0) & (i < step.tableau.stages - 1), share, 0.0)
-        return stage_term(step, U, i, partial(_bent, ends=ends, weight=weight))
 
-    return term
+def with_corners(step: Step, U: Rows) -> Callable[..., Vector]:
+    """Return `free_rate` for a step, with the impulses in its second derivative."""
+    return partial(_rate, step, U)

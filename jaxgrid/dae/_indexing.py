@@ -41,3 +41,10 @@ def sum_by(targets: Int[np.ndarray, " terms"], terms: Array, size: int) -> Array
     table = np.zeros(real.shape, int)
     table[real] = np.argsort(targets, kind="stable")
     return jnp.where(real, take(terms, table), 0).sum(axis=1)
+
+
+def put(table: Array, row: Any, wanted: Any, value: Array) -> Array:
+    """Return the table with a new row, if that is wanted."""
+    return table.at[jnp.where(wanted, row, len(table))].set(
+        value, mode="drop", wrap_negative_indices=False
+    )

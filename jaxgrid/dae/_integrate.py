@@ -17,7 +17,15 @@ from ._kernel import in_turn
 from ._loop import solve
 from ._plan import Ending, Plan, Report, Settings
 from ._problem import AbstractDAE, Flag, Scalar, Vector
-from ._recording import Nudge, holds_all, recorded, replay, room_for_batch, without_table
+from ._recording import (
+    Nudge,
+    holds_all,
+    recorded,
+    replay,
+    room_for_batch,
+    with_longer_table,
+    without_table,
+)
 from ._replay import Inputs, Outputs
 from ._sensitivity import forward, forward_tangent, reverse, reverse_tangent, transposable
 from ._solver import AbstractKvaerno, Kvaerno5
@@ -87,7 +95,7 @@ def _integrate(plan: Plan, inputs: Inputs, settings: Settings) -> tuple[Outputs,
 @_integrate.defjvp
 def _integrate_jvp(plan: Plan, primals: Any, tangents: Any) -> Any:
     inputs, settings = first_order_only(primals)
-    (outputs, ending), record = recorded(plan._replace(keeps=False), inputs, settings)
+    (outputs, ending), record = recorded(plan._replace(room=0), inputs, settings)
     d_inputs = eqx.filter(tangents[0], jax.tree.map(eqx.is_inexact_array, inputs))
     taken = replay(plan, *first_order_only((inputs, settings, record)))
     return (outputs, ending), (transposable(taken, d_inputs), jax.tree.map(zero_tangent, ending))
@@ -106,6 +114,7 @@ def _on_replay(sweep: Callable[..., Any], retakes: bool = True) -> Callable[...,
     derivative=Derivative(
         recorded,
         *map(_on_replay, (forward, reverse, forward_tangent, reverse_tangent)),
+        fuller=with_longer_table,
         suffices=holds_all,
         quick_reverse=_on_replay(reverse, retakes=False),
         largest_batch=room_for_batch,

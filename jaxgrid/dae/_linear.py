@@ -10,65 +10,80 @@ from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
+from ._indexing import put
 from ._kernel import in_kernel
 from ._newton import Iterate, Problem, Search, refactor, rms, until_waiting
 from ._problem import AbstractFactors, Change, Count, Flag, Regime, Scalar, Vector
 from ._renewal import select
 from ._replay import Rows, kicked
 from ._stages import Cache
-from ._step import Stage, Step
+from ._step import Step
 
 Factored: TypeAlias = tuple[AbstractFactors, Cache]
 
 _LEAST_RATE = 0.03  # What an iteration is taken to contract by at best, until that is measured.
 
 
+class Solved(NamedTuple):
+    """A solution; and if that is of the transpose, the cotangents of the stages' points."""
+
+    X: Rows
+    pulled: Float[Array, "stages n"] | None
+
+
 class _Progress(NamedTuple):
     """How far the stages have been solved.
 
     Attributes:
-        X: The solution in the rows that are done, and the right-hand side in the others.
+        X: The solution in the rows that are done, and zero in the others.
+        pulled: If transposed, the cotangents of those stages' points.
         i: The stage in hand, where -1 is the kick.
         given: How far the stages before it move its point; or if transposed, its right-hand side.
     """
 
     X: Rows
+    pulled: Float[Array, "stages n"] | None
     i: Count
     given: Vector
     newton: Iterate
     cache: Cache
 
 
-def _factor(stage: Stage, k: Vector, _: Vector, change: Change) -> AbstractFactors:
-    return stage.factor(k, change)
-
-
-def _row(X: Rows, i: Count) -> Vector:
-    return X[i % len(X)]
+def _factor(step: Step, K: Array, i: Count, _: Vector, change: Change) -> AbstractFactors:
+    own = jnp.maximum(i, 0)
+    return step.stage(own, K).factor(K[own], change)
 
 
 class Linearised(NamedTuple):
-    """The Jacobian of a step's equations in its unknowns, at the slopes `K`, or its transpose."""
+    """The Jacobian of a step's equations in its unknowns, or its transpose, and a right-hand side.
+
+    Attributes:
+        K: The slopes at which it is taken, and `points` their `stage_points`.
+    """
 
     step: Step
     K: Float[Array, "stages n"]
+    points: tuple[Array, Rows]
+    rhs: Rows
     accuracy: Scalar
     transposed: bool
 
+    def _row(self, i: Count) -> Count:
+        return jnp.where(i < 0, len(self.K), i)
+
     def _size(self, correction: Vector, x: Vector) -> Scalar:
         def relative(scale: Any) -> Scalar:
-            return rms(scale * correction) / (
-                self.accuracy * rms(scale * x) + jnp.finfo(x.dtype).tiny
-            )
+            allowed = self.accuracy * rms(scale * x) + jnp.finfo(x.dtype).tiny
+            return rms(scale * correction) / allowed
 
         # Multipliers of the two kinds of row differ in size by orders of magnitude.
         mass = self.step.equations.mass
         return jnp.maximum(relative(mass), relative(mass == 0)) if self.transposed else relative(1)
 
     def _problem(self, progress: _Progress) -> Problem:
-        own = jnp.maximum(progress.i, 0)
-        stage, k = self.step.stage(own, self.K), self.K[own]
-        rhs, at = Partial(stage.equations.rhs_and_regime, stage.t), stage.point(k)
+        i, own = progress.i, jnp.maximum(progress.i, 0)
+        stage, (t, at) = self.step.stage(own, self.K), (x[own] for x in self.points)
+        rhs = Partial(stage.equations.rhs_and_regime, t)
 
         def residual(x: Vector) -> tuple[Vector, Vector, Regime]:
             # Lifted out of the iteration, each intermediate value would be a kernel of its own.
@@ -79,60 +94,71 @@ class Linearised(NamedTuple):
                 return stage.mass() * x - stage.scale * pulled - progress.given, pulled, regime
             point, seed = lax.optimization_barrier((at, progress.given + stage.scale * x))
             _, pushed, regime = jax.jvp(rhs, (point,), (seed,), has_aux=True)
-            known = jnp.where(stage.free, pushed, 0) + _row(progress.X, progress.i)
+            known = jnp.where(stage.free, pushed, 0) + self.rhs[self._row(i)]
             return stage.mass() * x - known, pushed, regime
 
-        rounding = jnp.finfo(k.dtype).eps / self.accuracy
-        factor = Partial(_factor, stage, k)
+        rounding = jnp.finfo(at.dtype).eps / self.accuracy
+        factor = Partial(_factor, self.step, self.K, i)
         return Problem(residual, factor, self._size, rounding, 1, transposed=self.transposed)
 
-    def _moved(self, i: Count, X: Rows) -> Vector:
-        """Return how far the rows before stage `i` move its point."""
-        moved = self.step.stage(jnp.maximum(i, 0), X[:-1]).base + kicked(self.step, X[-1])
-        return jnp.where(i < 0, 0, moved)
-
     def _begin(
-        self, factors: AbstractFactors, X: Rows, i: Count, cache: Cache, wanted: Flag
+        self, factors: AbstractFactors, X: Rows, pulled: Any, i: Count, cache: Cache, wanted: Flag
     ) -> _Progress:
-        cache, stale = cache.prepare(self.step, jnp.maximum(i, 0), wanted)
+        step, own = self.step, jnp.maximum(i, 0)
+        cache, stale = cache.prepare(step, own, wanted)
         stale &= i != (-1 if self.transposed else 0)  # A kick and its restart share factors.
         if self.transposed:
+            later = lax.cond(
+                i < 0, lambda: kicked(step, sum(pulled)), lambda: step.pulled(own, pulled)
+            )
+            given = self.rhs[self._row(i)] + later
             # Nothing predicts a multiplier, so the first solve counts as a correction from zero.
-            given = _row(X, i)
-            guess = jnp.where(stale, 0, factors.solve(given, True))
+            guess = lax.cond(
+                wanted & ~stale, partial(factors.solve, transposed=True), jnp.zeros_like, given
+            )
             first = jnp.where(stale, 0, 1 / self.accuracy)
             search = Search.start(guess, wanted, stale, False)._replace(previous=first)
         else:
-            given, guess = self._moved(i, X), self.step.predict(jnp.maximum(i, 0), X[:-1])
-            search = Search.start(guess, wanted, stale, False)
+            given = jnp.where(i < 0, 0, step.stage(own, X[:-1]).base + kicked(step, X[-1]))
+            search = Search.start(step.predict(own, X[:-1]), wanted, stale, False)
         kept = cache.kept._replace(rate=jnp.maximum(cache.kept.rate, _LEAST_RATE / 2))
-        return _Progress(X, i, given, Iterate.start(search, kept, given), cache)
+        return _Progress(X, pulled, i, given, Iterate.start(search, kept, given), cache)
 
     def _next(self, factors: AbstractFactors, progress: _Progress, state: Iterate) -> _Progress:
         """Take the result of some iterations, and start the next stage if this one has ended."""
-        X, i, x = progress.X, progress.i, state.search.value
+        i, x, pulled = progress.i, state.search.value, progress.pulled
         ended = progress.newton.search.running & ~state.search.running
-        if self.transposed:
+        X = put(progress.X, self._row(i), ended, x)
+        if pulled is not None:
             # The equation itself gives the cotangent of the stage's point. Where a restart leaves
             # it out, the factors were exact and the last iterate but one serves.
             stage = self.step.stage(jnp.maximum(i, 0), self.K)
             divisor = jnp.where(stage.scale == 0, 1, stage.scale)
-            pulled = jnp.where(i > 0, (stage.mass() * x - progress.given) / divisor, state.aux)
-            X += jax.vjp(partial(self._moved, i), X)[1](jnp.where(ended, pulled, 0))[0]
-        X = X.at[i % len(X)].set(jnp.where(ended, x, _row(X, i)))
+            own = jnp.where(i > 0, (stage.mass() * x - progress.given) / divisor, state.aux)
+            pulled = put(pulled, jnp.maximum(i, 0), ended & (i >= 0), own)
         last = jnp.where(self.step.restart, -1, 1) if self.transposed else len(self.K) - 1
-        onward = ended & (i != last)
-        cache = progress.cache._replace(kept=state.kept)
-        following = self._begin(factors, X, i + (-1 if self.transposed else 1), cache, onward)
-        return select(onward, following, progress._replace(X=X, newton=state, cache=cache))
+        cache, following = (
+            progress.cache._replace(kept=state.kept),
+            i + (-1 if self.transposed else 1),
+        )
+        new = self._begin(factors, X, pulled, following, cache, ended & (i != last))
+        return select(ended, new, _Progress(X, pulled, i, progress.given, state, cache))
 
-    def start(self, rhs: Rows, factored: Factored, wanted: Flag | bool) -> _Progress:
+    def start(self, factored: Factored, wanted: Any) -> _Progress:
         """Return the start of the first stage."""
-        first = len(self.K) - 1 if self.transposed else jnp.where(self.step.restart, -1, 1)
-        return self._begin(factored[0], rhs, jnp.asarray(first, int), factored[1], wanted)  # pyright: ignore[reportArgumentType]
+        (factors, cache), X = factored, jnp.zeros_like(self.rhs)
+        if self.transposed:
+            return self._begin(factors, X, X[1:], jnp.array(len(self.K) - 1, int), cache, wanted)
+        X, first = X.at[0].set(self.rhs[0]), jnp.where(self.step.restart, -1, 1).astype(int)
+        return self._begin(factors, X, None, first, cache, wanted)
 
-    def solve(self, factors: AbstractFactors, progress: _Progress) -> tuple[Rows, Factored]:
-        """Return the solution from its `start`, with the factors as it leaves them."""
+    def result(self, progress: _Progress) -> Solved:
+        """Return the solution. Without a restart, the first row is an identity."""
+        X = put(progress.X, 0, self.transposed & ~self.step.restart, progress.given)
+        return Solved(X, progress.pulled)
+
+    def solve(self, factors: AbstractFactors, progress: _Progress) -> tuple[_Progress, Factored]:
+        """Go from the `start` to the end, and return the factors as that leaves them too."""
 
         def stages(factors: AbstractFactors, progress: _Progress) -> _Progress:
             def stage(progress: _Progress) -> _Progress:
@@ -151,4 +177,4 @@ class Linearised(NamedTuple):
         factors, progress = lax.while_loop(
             lambda both: eqxi.unvmap_any(both[1].newton.search.running), round, (factors, progress)
         )
-        return progress.X, (factors, progress.cache._replace(kept=progress.newton.kept))
+        return progress, (factors, progress.cache._replace(kept=progress.newton.kept))

@@ -16,14 +16,14 @@ class Plan(NamedTuple):
     Attributes:
         saved: Positions of the sampled unknowns.
         stride: Steps between checkpoints, if any are kept.
-        keeps: Whether derivatives keep the stages, as far as they fit.
+        room: For how many steps derivatives keep the stages, as far as those fit.
     """
 
     solver: AbstractKvaerno
     max_steps: int
     saved: tuple[int, ...]
     stride: int | None = None
-    keeps: bool = True
+    room: int = 1024
 
 
 @returned

@@ -11,16 +11,11 @@ from jaxtyping import Array, Float
 from ..compiling import on_cpu, returned
 from ._clock import Time
 from ._control import Control
+from ._indexing import put
 from ._problem import Count, Flag, Mask, Vector, count_before
 from ._tableau import polynomial
 
 _WINDOW = 32  # Samples that an accelerator writes at once.
-
-
-def _put(table: Array, row: Array, wanted: Array, value: Array) -> Array:
-    return table.at[jnp.where(wanted, row, len(table))].set(
-        value, mode="drop", wrap_negative_indices=False
-    )
 
 
 @returned
@@ -77,8 +72,8 @@ class Record(NamedTuple):
         n, checkpoints, h = step.steps + 1, self.checkpoints, step.end.since(step.start)
         if checkpoints is not None and stride is not None:
             checkpoints = (
-                _put(checkpoints[0], n, accepted, step.end.extra),
-                _put(checkpoints[1], n // stride, accepted & (n % stride == 0), y1),
+                put(checkpoints[0], n, accepted, step.end.extra),
+                put(checkpoints[1], n // stride, accepted & (n % stride == 0), y1),
             )
         due = jnp.where(accepted, count_before(ts, step.end.t, inclusive=True), self.sampled)
         window = 1 if on_cpu() else _WINDOW
@@ -88,12 +83,12 @@ class Record(NamedTuple):
             rows = first + jnp.arange(window)
             s = Time.at(ts.at[rows].get(mode="clip")).since(step.start) / (h + (h == 0))
             values = jax.vmap(polynomial, (None, 0))(curve, s)
-            return _put(samples, rows, rows < due, values), first + window
+            return put(samples, rows, rows < due, values), first + window
 
         state = (self.samples, self.sampled)
         state = state if on_cpu() else write(state)  # It spares most steps a test on the host.
         samples, _ = lax.while_loop(lambda state: eqxi.unvmap_any(state[1] < due), write, state)
         table = self.taken and jax.tree.map(
-            lambda x, row: _put(x, n - 1, accepted, row), self.taken, taken
+            lambda x, row: put(x, n - 1, accepted, row), self.taken, taken
         )
-        return Record(samples, due, _put(self.times, n, accepted, step.end.t), checkpoints, table)
+        return Record(samples, due, put(self.times, n, accepted, step.end.t), checkpoints, table)

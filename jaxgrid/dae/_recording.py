@@ -24,7 +24,7 @@ from ._refinement import Refinement, accuracy
 from ._renewal import select
 from ._replay import Inputs, Outputs, Replay
 
-_KEPT_STEPS, _KEPT_BYTES = 2048, 2**27  # For the stages of a run, or of a whole batch.
+_KEPT_BYTES = 2**27  # For the stages of a run, or of a whole batch.
 _MORE_STEPS, _USUAL_STEPS = 4, 20_000  # A low `max_steps` is raised by that factor, up to this.
 _NUDGE = 1e-3
 
@@ -86,8 +86,7 @@ def _for_derivatives(plan: Plan) -> Plan:
 
 def _room(plan: Plan, y0: Any) -> int:
     """Return for how many steps the stages are kept."""
-    steps = min(_for_derivatives(plan).max_steps, _KEPT_STEPS)
-    return plan.keeps * min(steps, _KEPT_BYTES // _step_bytes(plan, y0))
+    return min(plan.room, _for_derivatives(plan).max_steps, _KEPT_BYTES // _step_bytes(plan, y0))
 
 
 def _table(plan: Plan, y0: Any) -> Taken | None:
@@ -147,7 +146,12 @@ def room_for_batch(plan: Plan, inputs: Inputs, _: Settings) -> float:
 
 def without_table(plan: Plan, inputs: Inputs, settings: Settings) -> tuple[Any, Recording]:
     """Return `recorded` with no steps kept, and so without the last leaves of its record."""
-    return recorded(plan._replace(keeps=False), inputs, settings)
+    return recorded(plan._replace(room=0), inputs, settings)
+
+
+def with_longer_table(plan: Plan, inputs: Inputs, settings: Settings) -> tuple[Any, Recording]:
+    """Return `recorded` with more room: if all steps fit, no solver is compiled to reverse them."""
+    return recorded(plan._replace(room=2 * plan.room), inputs, settings)
 
 
 def holds_all(record: Recording) -> bool:

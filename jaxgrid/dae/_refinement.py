@@ -19,9 +19,9 @@ from ..common import by_precision
 from ._newton import rms
 from ._problem import Flag, Scalar, Vector, count_before
 
-# The share of the tolerance is this times the swing times the tolerance to this power. They are
-# set so that gradients of the built-in cases are within 2% at 1e-4, and 0.1% at 5e-7.
-_PER_SWING, _POWER = 5e-4, -0.6
+# From the full swing on, steps are held to this times the root of the tolerance. It is set so that
+# gradients of the built-in cases are within 2% at 1e-4, and 0.1% at 5e-7.
+_PER_ROOT, _FULL_SWING = 1.8e-4, 0.02
 _LEAST_SHARE = 1e-4
 _LEAST_TOLERANCE = 1e-12, 3e-6  # What each precision can reach.
 _AT_CORNERS = 1e-2  # The least that a short step leaves of the share.
@@ -67,7 +67,8 @@ class Refinement(NamedTuple):
 
     def share(self, motion: Motion, h: Scalar | float = jnp.inf) -> Scalar:
         """Return the share of the tolerance that a step of length `h` may use."""
-        smooth = jnp.minimum(_PER_SWING * motion.swing * self.level**_POWER, 1)
+        swing = jnp.minimum(motion.swing / _FULL_SWING, 1)
+        smooth = jnp.minimum(_PER_ROOT * swing / jnp.sqrt(self.level), 1)
         short = jnp.where(h < motion.pace, jnp.maximum((h / motion.pace) ** 2, _AT_CORNERS), 1)
         least = jnp.maximum(by_precision(*_LEAST_TOLERANCE) / self.level, _LEAST_SHARE)
         return jnp.minimum(jnp.maximum(smooth * short, least), 1)

@@ -24,12 +24,22 @@ from jaxtyping import Array, Float
 
 from ..compiling import on_cpu, returned
 from ._clock import Time
-from ._problem import AbstractDAE, AbstractFactors, Count, Flag, Scalar, Vector, count_before
+from ._problem import (
+    AbstractDAE,
+    AbstractEquations,
+    AbstractFactors,
+    Count,
+    Flag,
+    Mask,
+    Scalar,
+    Vector,
+    count_before,
+)
 from ._record import Taken
 from ._renewal import select
 from ._solver import AbstractKvaerno, Carried, DAETerm
 from ._stages import Cache
-from ._step import Stage, Step
+from ._step import Step
 from ._tableau import polynomial
 
 Rows: TypeAlias = Float[Array, "stages+1 n"]
@@ -86,25 +96,36 @@ def with_parts(step: Step, parts: Any) -> Step:
 
 def explicit_rows(step: Step, U: Rows) -> Rows:
     """Return the terms of a step's equations that do not evaluate `f`."""
-    mass = step.equations.mass
+    mass, rows = step.equations.mass, np.arange(len(U))[:, None]
+    first = jnp.where(step.restart & step.equations.active(), jnp.where(mass == 0, 0, mass), 1)
+    masses = jnp.where((rows == 0) | (rows == len(U) - 1), first, jnp.where(step.free, mass, 1))
     delay = (mass - lax.stop_gradient(mass)) * step.jump(U[:-1])
-    rows = jnp.arange(len(U))[:, None]
-    given = jnp.where(~step.restart & ((rows == 0) | (rows == len(U) - 1)), U, 0)
-    return given + jnp.where(rows == len(U) - 1, delay, 0)
+    return masses * U + jnp.where(rows == len(U) - 1, delay, 0)
 
 
-def _residual(stage: Stage, k: Vector, point: Vector) -> Vector:
-    return stage.evaluate(k, point)[0]
+def stage_points(step: Step, U: Rows) -> tuple[Float[Array, " stages+1"], Rows]:
+    """Return the times and the points at which the rows of a step's equations evaluate `f`."""
+    ts, points = replace(step, y0=step.y0 + kicked(step, U[-1])).points(U[:-1])
+    after_kick = points[0] + jnp.where(step.equations.mass == 0, U[-1], 0)
+    return jnp.append(ts, ts[0]), jnp.vstack([points, after_kick])
 
 
-def stage_term(step: Step, U: Rows, i: Count, residual: Any = _residual) -> Vector:
-    """Return the residual of stage `i`. Terms -1 and -2 add up to the kick's, in the last row."""
-    K, own = U[:-1], jnp.maximum(i, 0)
-    stage = replace(step, y0=step.y0 + kicked(step, U[-1])).stage(own, K)
-    # Fused into each of their many uses, these would only lengthen the compile.
-    k = K[own] + jnp.where(i == -1, U[-1], 0)
-    k, point = lax.optimization_barrier((k, stage.point(k)))
-    return jnp.where(i == -2, -1, 1) * residual(stage, k, point)
+def term_places(i: Count, rows: int) -> tuple[Count, Count]:
+    """Return the row of term `i`, and that of its point. Terms -1 and -2 are those of the kick."""
+    return jnp.where(i < 0, rows - 1, i), jnp.where(i == -1, rows - 1, jnp.maximum(i, 0))
+
+
+def free_rate(equations: AbstractEquations, t: Scalar, y: Vector, free: Mask, _: Count) -> Vector:
+    return jnp.where(free, equations.rhs(t, y), 0)
+
+
+def stage_term(
+    step: Step, i: Count, rate: Any, equations: AbstractEquations, t: Scalar, y: Vector
+) -> Vector:
+    """Return what term `i` adds to its row. `rate` is `free_rate`, or one that has corners."""
+    free = jnp.where(i > 0, step.free, step.restart & step.equations.active())
+    # Fused into each of its many uses, the point would only lengthen the compile.
+    return jnp.where(i == -2, 1, -1) * rate(equations, t, lax.optimization_barrier(y), free, i)
 
 
 def first_term(step: Step, exact: bool) -> Count:

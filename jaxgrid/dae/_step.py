@@ -124,6 +124,20 @@ class Step(eqx.Module):
             mass,
         )
 
+    def points(self, K: Float[Array, "stages n"]) -> tuple[Array, Float[Array, "stages n"]]:
+        """Return the times and the points of all stages."""
+        tableau = self.tableau
+        moved = self.h * self._combine(_table(tableau.full), K)
+        return self.t0 + self.h * _table(tableau.nodes), self.start(K) + moved
+
+    def pulled(self, i: Count, cotangents: Float[Array, "stages n"]) -> Vector:
+        """Return the cotangent of slope `i`, from those of the later stages' points."""
+        weights, first = self.h * _table(self.tableau.lower.T)[i], (i == 0) & self._jumps()
+        total = sum(
+            jnp.where(first, 1, weights[j]) * x for j, x in enumerate(jnp.unstack(cotangents))
+        )
+        return jnp.where((i > 0) | self.free | first, total, 0)
+
     def predict(self, i: Count, K: Float[Array, "stages n"]) -> Vector:
         return self._combine(_table(self.tableau.predictor)[i], K)
 

@@ -10,6 +10,7 @@ import abc
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +19,7 @@ from jaxtyping import Array
 
 from ._corners import with_corners
 from ._kernel import in_kernel
-from ._linear import Factored, Linearised
+from ._linear import Factored, Linearised, Solved
 from ._problem import Count
 from ._record import Taken
 from ._renewal import select
@@ -30,14 +31,22 @@ from ._replay import (
     add,
     explicit_rows,
     first_term,
+    free_rate,
     real_parts,
+    stage_points,
     stage_term,
+    term_places,
     with_parts,
     zeros_like,
 )
 from ._step import Step
 
 _ENDS = np.array([0, -1])
+
+
+def _term(step: Step, i: Count, rate: Any) -> Any:
+    """Return `stage_term` as a function of the equations' real arrays, the time and the point."""
+    return lambda real, t, y: stage_term(step, i, rate, eqx.combine(real, step.equations), t, y)
 
 
 class Advanced(NamedTuple):
@@ -57,11 +66,11 @@ class AbstractSweep(abc.ABC):
         self.replay, self.n, self.taken, self.point = replay, n, taken, replay.point(taken)
 
     @abc.abstractmethod
-    def _open(self, seed: Any, carried: Any) -> tuple[Step, Rows, Any]:
-        """Return the step, the right-hand side, and what `_close` needs of this work."""
+    def _open(self, seed: Any, carried: Any) -> tuple[Step, Any, Rows, Any]:
+        """Return the step, its points, the right-hand side, and what `_close` needs of this work."""
 
     @abc.abstractmethod
-    def _close(self, step: Step, opened: Any, carried: Any, X: Rows) -> Any:
+    def _close(self, step: Step, points: Any, opened: Any, carried: Any, solved: Solved) -> Any:
         """Return what is carried on."""
 
     @abc.abstractmethod
@@ -76,21 +85,24 @@ class AbstractSweep(abc.ABC):
         """Take the step. `extra` is added to the right-hand side and to what is carried on."""
         wanted = self.replay.wanted(self.n)
 
-        def system(step: Step) -> Linearised:
-            return Linearised(step, self.taken.K, self.replay.accuracy, self.transposed)
+        def system(step: Step, points: Any, rhs: Rows) -> Linearised:
+            return Linearised(
+                step, self.taken.K, points, rhs, self.replay.accuracy, self.transposed
+            )
 
         def begin() -> Any:
-            step, rhs, opened = self._open(seed, carried)
-            rhs = rhs if extra is None else rhs + extra[0]
-            return step, opened, system(step).start(rhs, factored, wanted)
+            step, points, rhs, opened = self._open(seed, carried)
+            given = step, points, rhs if extra is None else rhs + extra[0]
+            return given, opened, system(*given).start(factored, wanted)
 
-        def end(X: Rows) -> Any:
-            new = self._close(step, opened, carried, X)
-            return select(wanted, new if extra is None else add(new, extra[1]), carried)
+        def end(progress: Any) -> tuple[Any, Rows]:
+            solved = system(*given).result(progress)
+            new = self._close(*given[:2], opened, carried, solved)
+            return select(wanted, new if extra is None else add(new, extra[1]), carried), solved.X
 
-        step, opened, progress = in_kernel(begin)
-        X, factored = system(step).solve(factored[0], progress)
-        return Advanced(in_kernel(end, X), X, factored)
+        given, opened, progress = in_kernel(begin)
+        progress, factored = system(*given).solve(factored[0], progress)
+        return Advanced(*in_kernel(end, progress), factored)
 
     def advance_twice(
         self, change: Point, seeds: Any, carried: Any, factored: Factored
@@ -117,27 +129,27 @@ class Tangent(AbstractSweep):
     transposed: ClassVar = False
 
     def _begin(self, point: Point, seed: Inputs, carried: Pushed, X: Rows | None) -> Any:
-        """Return the step, its equations' tangent with its sign changed, and its own tangent."""
+        """Return what `_open` does. With `X`, the right-hand side is what that leaves of it."""
         at, along = (point.dae, point.ts[_ENDS], point.y), (seed.dae, seed.ts[_ENDS], carried.y)
         parts, d_parts, step = jax.jvp(self._made, at, along, has_aux=True)
-        term = stage_term if X is None else with_corners(step, point.U)
+        rate = free_rate if X is None else with_corners(step, point.U)
 
-        def pushed(function: Any) -> Array:
-            if X is None:
-                return jax.jvp(
-                    lambda p: function(with_parts(step, p), point.U), [parts], [d_parts]
-                )[1]
-            return jax.jvp(
-                lambda p, U: function(with_parts(step, p), U), (parts, point.U), (d_parts, X)
-            )[1]
+        def explicit(parts: Any, U: Rows = point.U) -> Any:
+            own = with_parts(step, parts)
+            return explicit_rows(own, U), stage_points(own, U)
+
+        at, along = ([parts], [d_parts]) if X is None else ([parts, point.U], [d_parts, X])
+        (_, points), (d_rows, d_points) = jax.jvp(explicit, at, along)
 
         def subtract(i: Count, rhs: Rows) -> Rows:
-            change = jnp.where(step.restart | (i > 0), pushed(partial(term, i=i)), 0)
-            return rhs.at[jnp.where(i < 0, len(rhs) - 1, i)].add(-change)
+            row, own = term_places(i, len(rhs))
+            at, along = ((p.equations, ts[own], ys[own]) for p, (ts, ys) in pairs)
+            return rhs.at[row].add(-jax.jvp(_term(step, i, rate), at, along)[1])
 
-        rhs = (-pushed(explicit_rows)).at[0].add(jnp.where(step.restart, 0, carried.slope))
+        pairs = (parts, points), (d_parts, d_points)
+        rhs = (-d_rows).at[0].add(jnp.where(step.restart, 0, carried.slope))
         rhs = lax.fori_loop(first_term(step, X is not None), len(rhs) - 1, subtract, rhs)
-        return step, rhs, d_parts
+        return step, points, rhs, d_parts
 
     def _end(self, step: Step, U: Rows, d_parts: Any, X: Rows) -> Pushed:
         def finish(parts: Any, U: Rows) -> Any:
@@ -145,14 +157,16 @@ class Tangent(AbstractSweep):
 
         return Pushed(*jax.jvp(finish, (real_parts(step), U), (d_parts, X))[1])
 
-    def _open(self, seed: Inputs, carried: Pushed) -> tuple[Step, Rows, Any]:
+    def _open(self, seed: Inputs, carried: Pushed) -> tuple[Step, Any, Rows, Any]:
         return self._begin(self.point, seed, carried, None)
 
-    def _close(self, step: Step, opened: Any, carried: Pushed, X: Rows) -> Pushed:
-        return self._end(step, self.point.U, opened, X)
+    def _close(
+        self, step: Step, points: Any, opened: Any, carried: Pushed, solved: Solved
+    ) -> Pushed:
+        return self._end(step, self.point.U, opened, solved.X)
 
     def _whole(self, point: Point, seed: Inputs, carried: Pushed, X: Rows) -> tuple[Rows, Pushed]:
-        step, left, d_parts = self._begin(point, seed, carried, X)
+        step, _, left, d_parts = self._begin(point, seed, carried, X)
         return left, self._end(step, point.U, d_parts, X)
 
     def piece(self, point: Point) -> Any:
@@ -172,8 +186,8 @@ class Adjoint(AbstractSweep):
 
     transposed: ClassVar = True
 
-    def _begin(self, point: Point, seed: Array, carried: Pulled) -> tuple[Step, Rows, Any]:
-        """Return the step, the cotangent of its unknowns, and those of itself and of the times."""
+    def _begin(self, point: Point, seed: Array, carried: Pulled) -> tuple[Step, Any, Rows, Any]:
+        """Return what `_open` does, whose last part is the cotangents of the step and the times."""
         replay, (parts, step) = self.replay, self._made(point.dae, point.ts[_ENDS], point.y)
         (_, _, piece), pull = jax.vjp(
             lambda parts, U: replay.finish(with_parts(step, parts), U), parts, point.U
@@ -186,39 +200,48 @@ class Adjoint(AbstractSweep):
 
         g_piece, g_ts = replay.over_samples(self.n, sample, (zeros_like(piece), carried.inputs.ts))
         g_parts, g_U = pull((carried.inputs.y0, carried.slope, g_piece))
-        return step, g_U, (g_parts, g_ts)
+        return step, stage_points(step, point.U), g_U, (g_parts, g_ts)
 
     def _end(
-        self, point: Point, step: Step, opened: Any, carried: Pulled, X: Rows, g_U: Rows | None
-    ) -> tuple[Rows | None, Pulled]:
-        """Pull the multipliers `X` back to the inputs, and to the unknowns if `g_U` is given."""
-        (g_parts, g_ts), exact = opened, g_U is not None
-        term = with_corners(step, point.U) if exact else stage_term
+        self, point: Point, step: Step, points: Any, opened: Any, carried: Pulled, solved: Solved
+    ) -> tuple[Rows, Pulled]:
+        """Pull the multipliers back to the step's unknowns, and to the inputs.
 
-        def pulled(function: Any, cotangent: Array) -> Any:
-            def of(parts: Any, U: Any) -> Array:
-                return function(with_parts(step, parts), U if exact else point.U)
-
-            return jax.vjp(of, real_parts(step), point.U if exact else None)[1](-cotangent)
+        If the solution lacks the cotangents of the points, they are found here, in exact form.
+        """
+        (g_parts, g_ts), (X, pulled), parts = opened, solved, real_parts(step)
+        exact = pulled is None
+        rate = with_corners(step, point.U) if exact else free_rate
 
         def accumulate(i: Count, total: Any) -> Any:
-            multiplier = X[jnp.where(i < 0, len(X) - 1, i)]
-            multiplier = jnp.where(step.restart | (i > 0), multiplier, 0)
-            return add(total, pulled(partial(term, i=i), multiplier))
+            (row, own), (g_equations, g_times, g_points) = term_places(i, len(X)), total
+            at = parts.equations, points[0][own], points[1][own]
+            g_own, g_t, g_y = jax.vjp(_term(step, i, rate), *at)[1](-X[row])
+            g_points = g_points.at[own].add(g_y) if exact else None
+            return add(g_equations, g_own), g_times + g_t * (np.arange(len(X)) == own), g_points
 
-        total = add((g_parts, g_U), pulled(explicit_rows, X))
-        g_parts, left = lax.fori_loop(first_term(step, exact), len(X) - 1, accumulate, total)
+        def explicit(parts: Any, U: Rows) -> Any:
+            own = with_parts(step, parts)
+            return explicit_rows(own, U), parts.equations, *stage_points(own, U)
+
+        total = zeros_like((parts.equations, points[0], X if exact else None))
+        *total, g_points = lax.fori_loop(first_term(step, exact), len(X) - 1, accumulate, total)
+        g_points = g_points if exact else jnp.pad(pulled, ((0, 1), (0, 0)))
+        g_own, g_U = jax.vjp(explicit, parts, point.U)[1]((-X, *total, g_points))
         pull = jax.vjp(self._made, point.dae, point.ts[_ENDS], point.y, has_aux=True)[1]
-        g_dae, g_ends, g_y = pull(g_parts)
+        g_dae, g_ends, g_y = pull(add(g_parts, g_own))
         inputs = Inputs(add(carried.inputs.dae, g_dae), g_y, g_ts.at[_ENDS].add(g_ends))
-        return left, Pulled(inputs, jnp.where(step.restart, 0, X[0]))
+        return g_U, Pulled(inputs, jnp.where(step.restart, 0, X[0]))
 
-    def _open(self, seed: Array, carried: Pulled) -> tuple[Step, Rows, Any]:
+    def _open(self, seed: Array, carried: Pulled) -> tuple[Step, Any, Rows, Any]:
         return self._begin(self.point, seed, carried)
 
-    def _close(self, step: Step, opened: Any, carried: Pulled, X: Rows) -> Pulled:
-        return self._end(self.point, step, opened, carried, X, None)[1]
+    def _close(
+        self, step: Step, points: Any, opened: Any, carried: Pulled, solved: Solved
+    ) -> Pulled:
+        return self._end(self.point, step, points, opened, carried, solved)[1]
 
     def _whole(self, point: Point, seed: Array, carried: Pulled, X: Rows) -> Any:
-        step, g_U, opened = self._begin(point, seed, carried)
-        return self._end(point, step, opened, carried, X, g_U)
+        step, points, g_U, opened = self._begin(point, seed, carried)
+        taken, carried = self._end(point, step, points, opened, carried, Solved(X, None))
+        return g_U + taken, carried

@@ -21,7 +21,7 @@ class Tableau:
         for i in range(1, stages):
             self.lower[i, :i] = source.a_lower[i - 1]
             self.predictor[i, :i] = source.a_predictor[i - 1]
-        full = self.lower + np.diag(source.a_diagonal)
+        self.full = full = self.lower + np.diag(source.a_diagonal)
         # The last two stages are both solutions at the end of the step, so one predicts the other.
         self.predictor[-1] = (full[-2] - self.lower[-1]) / self.gamma
         self.standstill = (np.roll(full, 1, axis=0) - self.lower) / self.gamma

@@ -53,6 +53,7 @@ class Part:
     Attributes:
         skeleton: The model with `None` for each parameter.
         choices: The flags in which its units may differ. The skeleton's own values mean nothing.
+        modules: The keys of itself and of each Equinox module in it, by the end of their paths.
         digest: The same in every process, or `None` if the model is not the package's own.
     """
 
@@ -69,6 +70,12 @@ class Part:
             if isinstance(leaf, _Number)
         )
         self.suffixes = [self.path("", parameter.name) for parameter in self.parameters]
+        prefixes = dict.fromkeys(path[:i] for path, _ in paths for i in range(len(path)))
+        self.modules = {
+            "".join(f".{name}" for name in (self.slot, leaf_name(keys)) if name): keys
+            for keys in prefixes
+            if (keys or self.slot) and isinstance(inside(self.skeleton, keys), eqx.Module)
+        }
         self.digest = structure_digest([place, self.skeleton, self.parameters])
 
     def rebuild(self, numbers: Iterable[Any], choices: Mapping[str, Any]) -> AbstractModel[Any]:
@@ -87,6 +94,14 @@ class Part:
 
 def leaf_name(path: Sequence[Any]) -> str:
     return jax.tree_util.keystr(tuple(path), simple=True, separator=".")
+
+
+def inside(tree: Any, keys: Sequence[Any]) -> Any:
+    """Return the part of a pytree that some keys of a path lead to."""
+    for key in keys:
+        children = jax.tree.flatten_with_path(tree, is_leaf=lambda x, own=tree: x is not own)[0]
+        tree = next(child for (place,), child in children if place == key)
+    return tree
 
 
 def _choices(model: AbstractModel[Any]) -> dict[str, tuple[int, ...]]:
@@ -112,7 +127,7 @@ def _part(place: Place, treedef: Any, leaves: tuple[Any, ...]) -> tuple[Part, tu
     return _interned(place, jax.tree.structure(model), leaves), chosen
 
 
-def _is_number(x: Any) -> bool:
+def is_number(x: Any) -> bool:
     if type(x) is float:
         return True
     return x.dtype != bool if eqx.is_array(x) else isinstance(x, Real) and not isinstance(x, bool)
@@ -147,7 +162,7 @@ def take_apart(unit: str, device: Device) -> Pieces:
         leaves, treedef = jax.tree.flatten(model)
         numbers, described = [], []
         for i, leaf in enumerate(leaves):
-            if _is_number(leaf):
+            if is_number(leaf):
                 numbers.append(leaf)
                 leaf = _Number(getattr(leaf, "shape", ()))
             elif isinstance(leaf, str | complex):

@@ -1,4 +1,4 @@
-"""Saving and loading surrogates, identified models and learned devices."""
+"""Saving and loading surrogates, identified models, learned devices and the states of runs."""
 
 import os
 from typing import Any
@@ -9,24 +9,29 @@ from ..hybrid._models import AbstractLearned
 from ..identification._arx import ARX
 from ..identification._files import read_arx, read_neural_ode, write_predictor
 from ..identification._neural_ode import NeuralODE
+from ..results import State, read_state, write_state
 from ..surrogates._ctesn import CTESN
 from ..surrogates._files import read_ctesn
 
 
-def save(path: str | os.PathLike[str], model: CTESN | NeuralODE | ARX | AbstractLearned) -> None:
-    """Write a model. An existing file is replaced only once the new one is whole."""
+def save(
+    path: str | os.PathLike[str], model: CTESN | NeuralODE | ARX | AbstractLearned | State
+) -> None:
+    """Write a model, or a run's `final`. An existing file is replaced only once the new one is whole."""
     if type(model).__name__ not in _READERS:
         raise ValueError(
             f"Call `save(path, model)` with one of {list(_READERS)}, not a {type(model).__name__}."
         )
-    if isinstance(model, CTESN | AbstractLearned):
+    if isinstance(model, State):
+        write_state(path, model)
+    elif isinstance(model, CTESN | AbstractLearned):
         write(path, {"kind": type(model).__name__, **static_fields(model)}, arrays_of(model))
     else:
         write_predictor(path, model)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Return the model that `save` wrote, of up to 8 GB."""
+    """Return what `save` wrote, of up to 8 GB."""
     with opened(path) as (header, arrays):
         if header["kind"] == "checkpoint":
             raise ValueError("it is a checkpoint, so pass it to `jg.identify` as `checkpoint=`")
@@ -38,4 +43,4 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 _READERS: dict[str, Any] = {"CTESN": read_ctesn, "NeuralODE": read_neural_ode, "ARX": read_arx}
-_READERS |= {"NeuralDevice": read_learned, "NeuralPart": read_learned}
+_READERS |= {"NeuralDevice": read_learned, "NeuralPart": read_learned, "State": read_state}

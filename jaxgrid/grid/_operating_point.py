@@ -38,8 +38,8 @@ def power_flow(
     file, a warning says if the result is more than 0.005 pu from that file's voltages.
 
     Args:
-        grid: A case, which needs no dynamic models; or a system, in whose values the result is
-            differentiable.
+        grid: A case, which needs no dynamic models, or a system. The result is differentiable, to
+            any order, in the values that `set` has given either.
         reactive_limits: Whether a case's generators give up their voltage at `q_min` or `q_max`.
             Those on slack buses never do.
         unsupported: With `"drop"`, the equipment in a case's `unsupported` is left out.
@@ -52,7 +52,9 @@ def power_flow(
         return _solved(grid._layout.topology, *grid._flow_inputs(), throw)
     records = supported(grid, unsupported)
     topology = topology_of(records, grid.sharing)
-    inputs = (within_limits if reactive_limits else inputs_of)(records, topology)
+    inputs = inputs_of(records, topology, grid._known() if grid._is_traced() else None)
+    if reactive_limits:
+        inputs = within_limits(records, topology, *inputs)
     flow = _solved(topology, *inputs, throw)
     if is_known(flow) and flow.ok:
         warn_of_odd_voltages(grid, records, np.asarray(flow.magnitude), np.asarray(flow.q), 3)

@@ -3,7 +3,7 @@
 from ._causes import REASONS, Cause, first_cause
 from ._metrics import is_frequency, least, nadir, rocof, settling_time
 from ._solution import Directory, Solution, Table, check_times
-from ._state import Agenda, Memory, Names, State
+from ._state import Agenda, Memory, Names, State, read_state, write_state
 
 __all__ = [
     "REASONS",
@@ -20,6 +20,8 @@ __all__ = [
     "is_frequency",
     "least",
     "nadir",
+    "read_state",
     "rocof",
     "settling_time",
+    "write_state",
 ]

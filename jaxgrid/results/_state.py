@@ -1,12 +1,15 @@
 """Where a run has got to, in a form that another run can go on from."""
 
+import os
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..common import is_known
+from ..common import arrays_of, is_known, restored, write
 from ..compiling import returned
 
 
@@ -79,3 +82,24 @@ class State(eqx.Module):
         if eqx.is_array(shown.t) and is_known(self) and not np.ndim(self.t):
             text += f" at {float(self.t):g} s, {'ok' if self.ok else 'NOT ok'}"
         return f"State({text})"
+
+
+def write_state(path: str | os.PathLike[str], state: State) -> None:
+    names = {"unknowns": state._names.unknowns, "values": state._names.values}
+    write(path, {"kind": "State", **names}, arrays_of(state))
+
+
+def read_state(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> State:
+    names, batch = Names(tuple(header["unknowns"]), tuple(header["values"])), arrays["t"].shape
+    rows = arrays["memory.agenda.at"].shape[-1]
+
+    def like(kind: type, *shape: int) -> Any:
+        return jax.ShapeDtypeStruct((*batch, *shape), np.dtype(kind))
+
+    agenda = Agenda(*(like(kind, rows) for kind in (float, int, float, bool, bool)), like(bool))  # pyright: ignore[reportCallIssue]
+    y, varying = like(float, len(names.unknowns)), like(float, len(names.values))
+    blank = State(like(float), like(bool), Memory(y, y, varying, like(bool), agenda), names)
+    state = restored(blank, arrays)
+    if not np.isin(state._memory.agenda.target, np.arange(len(names.values))).all():
+        raise TypeError("an event has no target")
+    return jax.device_put(state)

@@ -73,7 +73,7 @@ def _modelled(case: CaseRecords, options: Options) -> InService:
 
 
 def _at_reactive_limits(grid: InService, topology: Topology) -> InService:
-    values, control = within_limits(grid, topology)
+    values, control = within_limits(grid, topology, *inputs_of(grid, topology))
     q = values[column(topology, "generators", "q")].tolist()
     rows = zip(grid.generators, control.holding, q, strict=True)
     return grid._replace(
@@ -113,6 +113,11 @@ def _assemble(case: CaseRecords, grid: InService, topology: Topology, options: O
 @collector_paused()
 def build_system(case: CaseRecords, options: Options) -> System:
     """Return the system of everything in service, once it has been shown to start at rest."""
+    if case._is_traced():
+        raise ValueError(
+            "A case with traced values has a power flow, but cannot be built. Build it outside "
+            "`jit` and `grad`, and use `System.set`."
+        )
     grid = _modelled(case, options)
     topology = topology_of(grid, case.sharing)
     if options.reactive_limits:

@@ -133,6 +133,14 @@ class GridEquations(AbstractEquations):
         results, regime = self._active(entries)
         return structure.gather(results, self._passive(ports)), regime
 
+    def _functions(self) -> tuple[Any, Any]:
+        return (lambda entries: self._active(entries)[0]), self._passive
+
+    def derivatives(self, y: Vector) -> list[Array]:
+        """Return those of the active and of the passive elements, as `Elements` has them."""
+        kinds = self.layout.structure.active, self.layout.structure.passive
+        return [x.derivatives(f, y) for x, f in zip(kinds, self._functions(), strict=True)]
+
     def factor(
         self, t: Array, y: Vector, matrix: Matrix, change: Change | None = None
     ) -> AbstractFactors:
@@ -141,8 +149,7 @@ class GridEquations(AbstractEquations):
             counts = jnp.zeros(len(layout.active.elements), jnp.int32)
             counts = add_at(counts, layout.limited, change.switched.astype(jnp.int32))
             change = change._replace(switched=counts > 0)
-        functions = (lambda entries: self._active(entries)[0]), self._passive
-        return factor_blocks(layout.structure, *functions, y, matrix, change)
+        return factor_blocks(layout.structure, *self._functions(), y, matrix, change)
 
     def active(self) -> Bool[Array, " unknowns"]:
         moving = take(self._online(), self.layout.owner) | self.layout.zeroed

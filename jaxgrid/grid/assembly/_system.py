@@ -9,13 +9,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
-from ...common import as_floats, is_known, is_pattern, raise_unless, select
+from ...common import as_floats, is_known, is_pattern, matches, raise_unless, select
+from ...results import State
 from ..flow import Control
 from ._diagnosis import Diagnosis
 from ._equations import grid_equations
 from ._layout import Layout
+from ._modules import module_at, module_paths, numbers_of
+from ._plain import Equations, plain_equations
 from ._start import Given, SteadyState, flow_values, steady_state
 
 _ALIKE = 0.4  # rad across a branch, within which one guess serves in place of another.
@@ -95,10 +98,22 @@ class System(eqx.Module):
             return list(paths)
         return [path for path in paths if slots[path].kind != "set_point"] or list(paths)
 
-    def get(self, *patterns: str) -> dict[str, Array]:
-        """Return parameters by path: all if no pattern is given, and set-points only by name."""
+    def get(self, *patterns: str) -> dict[str, Any]:
+        """Return parameters by path: all if no pattern is given, and set-points only by name.
+
+        The path of a part, or of an Equinox module inside one, gives that whole module.
+        """
+        found, slots, modules = {}, self._layout.values.slots, module_paths(self._layout)
+        for pattern in patterns or ("*",):
+            if not matches(pattern, slots) and (paths := matches(pattern, modules)):
+                given = self._parameters, self._setup.given.others
+                found |= {path: module_at(self._layout, path, *given) for path in paths}
+            else:
+                found |= dict.fromkeys(self._paths(pattern))
+        return found | self._numbers([path for path in found if path in slots])
+
+    def _numbers(self, paths: list[str]) -> dict[str, Array]:
         slots = self._layout.values.slots
-        paths = [path for pattern in patterns or ("*",) for path in self._paths(pattern)]
         parameters, started = self._parameters, {}
         if set_points := [path for path in paths if slots[path].kind == "set_point"]:
             settle = start
@@ -112,15 +127,16 @@ class System(eqx.Module):
             for path in paths
         }
 
-    def set(self, params: Mapping[str, ArrayLike]) -> "System":
+    def set(self, params: Mapping[str, Any]) -> "System":
         """Return a copy with new values. A pattern sets all that it fits, and later keys win.
 
-        A stack of systems takes one value for all its members, or one for each.
+        A value may be a module like the one that `get` gives for its path. A stack of systems takes
+        one value for all its members, or one for each.
         """
         stack = self._parameters.shape[:-1]
         slots, source, numbers, count = self._layout.values.slots, {}, [], 0
-        for pattern, value in params.items():
-            if isinstance(value, str) or value is None or jnp.iscomplexobj(value):
+        for pattern, value in numbers_of(self._layout, params):
+            if isinstance(value, str | Mapping) or value is None or jnp.iscomplexobj(value):
                 raise ValueError(f"The value for {pattern!r} is {value!r}, not a real number.")
             number = as_floats(value)
             shape: tuple[int, ...] = ()
@@ -166,6 +182,14 @@ class System(eqx.Module):
             indices[k] for k in select(pattern, indices, "generator, branch or bus in service")
         ]
         return jnp.asarray(found if is_pattern(pattern) else found[0])
+
+    def equations(self, state: State | None = None) -> Equations:
+        """Return `mass * dy/dt = f(t, y)`, differentiable in the parameters.
+
+        Args:
+            state: A run's `sol.final`, for the equations as its events have left them.
+        """
+        return plain_equations(self._layout, start(self), state)
 
     @property
     def unknowns(self) -> tuple[str, ...]:

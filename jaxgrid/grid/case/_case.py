@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, Self
 
-from ...common import Text
+from ...common import Text, is_known
 from ._checks import check_records, check_regulation
-from ._editing import edited
+from ._editing import edited, traced_fields
 from ._in_service import InService, in_service
 from ._records import Branch, Bus, Generator, Load, Shunt, ThreeWindingTransformer, Unit
 from ._summary import case_summary
@@ -41,6 +41,8 @@ class CaseRecords:
     units: Sequence[Unit] = ()
     # Whether the buses hold a file's solution of this very network.
     _solved: bool = field(default=False, init=False, compare=False)
+    # The case that this one was made from by setting traced values.
+    _untraced: Any = field(default=None, init=False, compare=False)
 
     def __post_init__(self) -> None:
         for name in ("base_power", "frequency", "initial_frequency"):
@@ -63,12 +65,36 @@ class CaseRecords:
         """Return a copy with new values, by the paths and patterns of `System.set`.
 
         A path may also be any other field of a record, such as `branch_7_8_1.in_service` or
-        `gen_1_1.model`.
+        `gen_1_1.model`. A module in a model can be replaced by any other. The numbers of the
+        network and the dispatch may be traced, for a derivative of `power_flow`.
         """
         records = iter(edited([r for name in _KINDS for r in getattr(self, name)], params))
         new = replace(self, **{k: [next(records) for _ in getattr(self, k)] for k in _KINDS})
-        object.__setattr__(new, "_solved", self._solved and self._network() == new._network())
+        if self._untraced is not None or not is_known(list(params.values())):
+            object.__setattr__(new, "_untraced", self._untraced or self)
+        else:
+            object.__setattr__(new, "_solved", self._solved and self._network() == new._network())
         return new
+
+    def _is_traced(self) -> bool:
+        records = [record for name in _KINDS for record in getattr(self, name)]
+        ends = [end for unit in self.units for end in unit.terminals.values()]
+        return any(map(traced_fields, records + ends))
+
+    def _known(self) -> InService:
+        """Return what is in service, with the last known value in place of each traced one."""
+        earlier = self._untraced and {r.name: r for k in _KINDS for r in getattr(self._untraced, k)}
+
+        def known(record: Any) -> Any:
+            if not (traced := traced_fields(record)):
+                return record
+            old = {key: getattr((earlier or {}).get(record.name), key, None) for key in traced}
+            usual = {key: float(key not in ("angle", "shift")) for key in traced}
+            return replace(
+                record, **usual | {k: x for k, x in old.items() if x is not None and is_known(x)}
+            )
+
+        return in_service(*([known(r) for r in getattr(self, k)] for k in InService._fields))
 
     def _network(self) -> list[Any]:
         """Return the records without their models."""

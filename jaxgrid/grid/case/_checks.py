@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ._editing import traced_fields
 from ._in_service import InService, regulated_bus
 from ._records import Branch, Generator, Terminal, ThreeWindingTransformer, Unit, Winding
 
@@ -25,12 +26,16 @@ class RecordError(ValueError):
 
 
 def _fault(record: Any, name: str, buses: set[int]) -> str | None:
+    traced = traced_fields(record)
     for field in fields(record):
         key, value = field.name, getattr(record, field.name)
         problem = None
         if value is None and key in _OPTIONAL:
             continue
-        if key == "number" and not isinstance(value, Integral):
+        if key in traced:
+            if field.type not in (float, float | None) or key == "q_weight" or value.ndim:
+                return f"{name}.{key} is traced, which only a power flow's single numbers can be."
+        elif key == "number" and not isinstance(value, Integral):
             problem = ", but must be a whole number"
         elif key.endswith("bus") and value not in buses:
             problem = ", which is not among the case's buses"
@@ -54,9 +59,18 @@ def _fault(record: Any, name: str, buses: set[int]) -> str | None:
         return f"{name!r} joins a bus to itself. Use a `Shunt` instead."
     if isinstance(record, ThreeWindingTransformer) and len({w.bus for w in record.windings}) < 3:
         return f"{name!r} has two windings on one bus. Give it three different buses."
-    if isinstance(record, Branch | Winding) and record.in_service and record.r == record.x == 0:
+    if (
+        isinstance(record, Branch | Winding)
+        and record.in_service
+        and not traced
+        and record.r == record.x == 0
+    ):
         return f"{name!r} has no impedance. Merge its buses, or give it a small `x`."
-    if isinstance(record, Generator) and record.q_min > record.q_max:
+    if (
+        isinstance(record, Generator)
+        and not {"q_min", "q_max"} & set(traced)
+        and record.q_min > record.q_max
+    ):
         return f"{name}.q_min is {record.q_min:g}, above its q_max of {record.q_max:g}."
     return None
 

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
-from ...common import is_known, select
-from ...devices._model import Device
-from ...devices._parts import leaf_name, take_apart
+from ...common import is_known, matches, numpy_for, select
+from ...devices._model import AbstractAssembly, Device
+from ...devices._parts import inside, leaf_name, take_apart
 from ._records import Winding
 
 _IDENTITY = ("number", "bus", "id", "from_bus", "to_bus", "circuit", "name")
@@ -32,14 +33,44 @@ def _places(record: Any) -> dict[str, tuple[str | None, str]]:
     return places
 
 
-def _number(path: str, value: Any, like: Any) -> Any:
-    array = np.asarray(value) if is_known(value) else np.array(None)
-    if array.dtype.kind not in "iuf" or array.shape != np.shape(like) or np.isnan(array).any():
+def _number(path: str, value: Any, like: Any, may_be_traced: bool = True) -> Any:
+    if not is_known(value) and not may_be_traced:
+        raise ValueError(
+            f"{path!r} is a parameter of a model, and is traced. Under `jit` or `grad`, build the "
+            "case first and use `System.set`."
+        )
+    array = numpy_for(value).asarray(value)
+    known = isinstance(array, np.ndarray)
+    if (
+        array.dtype.kind not in "iuf"
+        or array.shape != np.shape(like)
+        or (known and np.isnan(array).any())
+    ):
         raise ValueError(
             f"The value for {path!r} is {value!r}, but must be real, with the shape "
-            f"{np.shape(like)}. Under `jit` or `grad`, use `System.set`."
+            f"{np.shape(like)}."
         )
-    return array.astype(float) if array.ndim else float(array)
+    return float(array) if known and not array.ndim else array.astype(float)
+
+
+def _module_places(record: Any) -> dict[str, tuple[Any, ...]]:
+    """Return the keys that lead to each module in a record's model."""
+    parts = (
+        ()
+        if getattr(record, "model", None) is None
+        else take_apart(record.name, record.model).parts
+    )
+    return {
+        record.name + suffix: (*[jax.tree_util.GetAttrKey(part.slot)] * bool(part.slot), *keys)
+        for part in parts
+        for suffix, keys in part.modules.items()
+    }
+
+
+def _with_module(model: Any, keys: tuple[Any, ...], module: Any) -> Device:
+    if len(keys) == 1 and isinstance(model, AbstractAssembly):
+        return replace(model, **{keys[0].name: module})
+    return eqx.tree_at(lambda model: inside(model, keys), model, module)
 
 
 def _with_parameter(model: Any, slot: str, name: str, path: str, value: Any) -> Device:
@@ -48,7 +79,7 @@ def _with_parameter(model: Any, slot: str, name: str, path: str, value: Any) -> 
             model, **{slot: _with_parameter(getattr(model, slot), "", name, path, value)}
         )
     return jax.tree.map_with_path(
-        lambda at, old: _number(path, value, old) if leaf_name(at) == name else old, model
+        lambda at, old: _number(path, value, old, False) if leaf_name(at) == name else old, model
     )
 
 
@@ -57,6 +88,14 @@ def edited(records: list[Any], params: Mapping[str, Any]) -> list[Any]:
     by_name = {record.name: record for record in records}
     places = {path: place for record in records for path, place in _places(record).items()}
     for pattern, value in params.items():
+        if isinstance(value, eqx.Module) and not matches(pattern, places):
+            modules = {k: x for r in by_name.values() for k, x in _module_places(r).items()}
+            for path in select(pattern, modules, "module"):
+                record = by_name[path.partition(".")[0]]
+                model = _with_module(record.model, modules[path], value)
+                by_name[record.name] = replace(record, model=model)
+            places = {k: place for r in by_name.values() for k, place in _places(r).items()}
+            continue
         for path in select(pattern, places, "field or parameter"):
             unit, (slot, name) = path.partition(".")[0], places[path]
             record = by_name[unit]
@@ -66,7 +105,9 @@ def edited(records: list[Any], params: Mapping[str, Any]) -> list[Any]:
                 terminal, _, key = name.partition(".")
                 new = replace(record.terminals[terminal], **{key: _number(path, value, 0.0)})
                 change = {"terminals": {**record.terminals, terminal: new}}
-            elif isinstance(getattr(record, name), float) and value is not None:
+            elif value is not None and (
+                isinstance(getattr(record, name), float) or not is_known(value)
+            ):
                 change = {name: _number(path, value, 0.0)}
             else:
                 change = {name: value}
@@ -75,3 +116,8 @@ def edited(records: list[Any], params: Mapping[str, Any]) -> list[Any]:
                 places = {k: place for k, place in places.items() if not k.startswith(f"{unit}.")}
                 places |= _places(by_name[unit])
     return list(by_name.values())
+
+
+def traced_fields(record: Any) -> dict[str, Any]:
+    """Return the fields of a record that hold traced values."""
+    return {key: x for key, x in vars(record).items() if isinstance(x, jax.core.Tracer)}  # pyright: ignore[reportAttributeAccessIssue]

@@ -5,10 +5,12 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from ...common import is_known, numpy_for
 from ...compiling import structure_digest
 from ...dae._indexing import take
 from ...devices._network import StaticBranch
@@ -109,21 +111,36 @@ class Control(NamedTuple):
 
     @staticmethod
     def starting(topology: Topology, magnitude: Any, angle: Any, regulating: Any) -> "Control":
-        guess = np.array([magnitude, angle - angle[topology.reference]], float)
+        guess = numpy_for(magnitude, angle).array(
+            [magnitude, angle - angle[topology.reference]], float
+        )
         return Control(guess, regulating, regulating)
 
 
-def inputs_of(grid: InService, topology: Topology) -> tuple[Float[np.ndarray, " values"], Control]:
-    """Return the arguments of the power flow of some records."""
+def as_vector(numbers: list[Any]) -> Any:
+    """Return a list as an array, which is NumPy's unless some of the numbers are traced."""
+    traced = [i for i, x in enumerate(numbers) if type(x) is not float and not is_known(x)]
+    if not traced:
+        return np.array(numbers, float)
+    known = np.array([x if is_known(x) else 0 for x in numbers], float)
+    return (
+        jnp.asarray(known).at[np.array(traced)].set(jnp.array([numbers[i] for i in traced], float))
+    )
+
+
+def inputs_of(
+    grid: InService, topology: Topology, known: InService | None = None
+) -> tuple[Any, Control]:
+    """Return the arguments of the power flow of some records. It starts as those `known` would."""
     records = grid._replace(loads=grid.demands())._asdict()
     values = [
-        default if (value := getattr(record, key, None)) is None else value
+        float(default) if (value := getattr(record, key, None)) is None else value
         for kind, key, _, default in topology.columns()
         for record in records[kind]
     ]
     regulating = np.array([g.v_set is not None for g in grid.generators])
-    magnitude, angle = starting_voltages(grid)
-    return np.array(values, float), Control.starting(topology, magnitude, angle, regulating)
+    magnitude, angle = starting_voltages(known or grid)
+    return as_vector(values), Control.starting(topology, magnitude, angle, regulating)
 
 
 def column(topology: Topology, kind: str, key: str) -> slice:

@@ -12,15 +12,13 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from ...common import is_known, numpy_for, unknown
 from ...compiling import returned
 from ...results import Agenda, Memory, State
-from ..assembly import Layout, SteadyState
+from ..assembly import Layout, SteadyState, memory_of, parameters_among_varying
 from ._changes import Changes
 from ._continuing import (
     as_agenda,
     joined,
     left_over,
-    memory_of,
     not_before,
-    parameters_among_varying,
     resumed_kinds,
 )
 from ._inputs import Series

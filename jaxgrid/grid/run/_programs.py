@@ -19,9 +19,8 @@ from ...dae._integrate import integration
 from ...dae._plan import Plan, Settings
 from ...dae._replay import Inputs
 from ...results import Solution, State, Table
-from ..assembly import Diagnosis, Layout, SteadyState
+from ..assembly import Diagnosis, Layout, SteadyState, names_of
 from ._changes import Changes
-from ._continuing import names_of
 from ._inputs import Series
 from ._opening import Replaced, Resumed, open_run, remembered, switches
 from ._outcome import Outcome, find_collapse, within_reach

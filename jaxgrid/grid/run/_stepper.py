@@ -31,9 +31,8 @@ from ...dae._plan import Plan, Settings, Warm
 from ...dae._replay import Inputs
 from ...dae._solver import AbstractKvaerno, Kvaerno5
 from ...results import REASONS, Cause, State, first_cause
-from ..assembly import Diagnosis, SteadyState, System
+from ..assembly import Diagnosis, SteadyState, System, names_of
 from ._changes import Changes, resolve
-from ._continuing import names_of
 from ._events import AbstractEvent, varying_position
 from ._opening import Checks, Opening, open_run, remembered, resolve_initial, switches
 from ._outcome import Outcome, find_collapse
@@ -250,7 +249,7 @@ class Stepper:
         self.actions = tuple(dict.fromkeys(path for x in patterns for path in system._paths(x)))
         selection = choose(layout, as_patterns(observations), frame)
         self.observations = tuple(selection.directory.places)
-        plan = Plan(solver or Kvaerno5(), int(max_steps), (0,), _STRIDE, keeps=False)
+        plan = Plan(solver or Kvaerno5(), int(max_steps), (0,), _STRIDE, room=0)
         self._shape = _Shape(
             selection, plan, tuple(varying_position(layout, x) for x in self.actions)
         )
