@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import jaxgrid as jg
-from jaxgrid import dae
 from jaxgrid.analysis._eigen import traced_eig
 from jaxgrid.identification._layers import MLP
 from jaxgrid.identification._rollout import rollout
@@ -105,16 +104,6 @@ def three_bus(root):
     return jg.read(folder / "three_bus.raw", folder / "three_bus.dyr").build()
 
 
-@pytest.mark.parametrize(("outer", "loop"), [(jax.jacfwd, in_a_loop), (jax.jacrev, jax.jit)])
-def test_a_run_refuses_second_derivatives(outer, loop):
-    def end(rate):
-        problem = dae.DAE(f=lambda t, y, a, _: -a * y, mass=jnp.ones(1), args=rate)
-        return dae.integrate(problem, jnp.ones(1), jnp.arange(2.0))[0][-1, 0]
-
-    with pytest.raises(RuntimeError, match="first derivatives of a simulation only"):
-        jax.eval_shape(outer(jax.grad(loop(end))), 1.0)
-
-
 def test_slopes_in_time_constants_of_zero(three_bus):
     names = [f"gen_1_1.exciter.{name}" for name in ("TR", "TA", "TB")]
 
@@ -128,3 +117,21 @@ def test_slopes_in_time_constants_of_zero(three_bus):
         expected = [(nadir(values + step) - nadir(values)) / 1e-4 for step in 1e-4 * np.eye(3)]
         np.testing.assert_allclose(jax.grad(nadir)(values), expected, rtol=0.005)
     assert jax.grad(nadir)(np.array([0, 0.05, 0]))[0] == pytest.approx(0.00804, abs=1e-4)
+
+
+def test_a_run_with_its_operating_point_and_a_limiter(three_bus):
+    """In an inertia, a load, a fault's end and an exciter's ceiling that the fault reaches."""
+
+    def loss(x):
+        names = ("gen_1_1.H", "load_3_1.p", "gen_1_1.exciter.VRMAX")
+        system = three_bus.set({k: three_bus.get(k)[k] * x[i] for i, k in enumerate(names)})
+        fault = jg.BusFault("bus_3", at=0.1, clear=0.2 * x[3], x=0.02)
+        sol = jg.simulate(system, np.arange(21) / 10, [fault], outputs="bus_3.voltage_magnitude")
+        return jnp.mean(sol["bus_3.voltage_magnitude"][4:] ** 2)
+
+    x, step = np.ones(4), 1e-2
+    expected = [jax.grad(loss)(x + d) - jax.grad(loss)(x - d) for d in step * np.eye(4)]
+    found = jax.hessian(loss)(x)
+    print(found, np.array(expected) / (2 * step))
+    np.testing.assert_allclose(np.diag(found), np.diag(expected) / (2 * step), rtol=0.01)
+    assert np.linalg.norm(found - np.divide(expected, 2 * step)) < 0.01 * np.linalg.norm(found)

@@ -100,7 +100,9 @@ def _level(settings: Settings) -> Scalar:
 
 def _recorded(plan: Plan, inputs: Inputs, settings: Settings) -> tuple[Any, Recording]:
     finer, table = _for_derivatives(plan), _table(plan, inputs.y0)
-    refinement = Refinement(_level(settings), settings.origin, jnp.zeros(()))
+    refinement = Refinement(
+        _level(settings), settings.origin, jnp.zeros(()), 1e3 * settings.min_step
+    )
 
     @jax.jit
     def run(inputs: Inputs, refinement: Refinement, table: Taken | None) -> tuple[Any, Recording]:

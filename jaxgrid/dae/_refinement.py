@@ -22,9 +22,11 @@ from ._problem import Flag, Scalar, Vector, count_before
 # From the full swing on, steps are held to this times the root of the tolerance. It is set so that
 # gradients of the built-in cases are within 2% at 1e-4, and 0.1% at 5e-7.
 _PER_ROOT, _FULL_SWING = 1.8e-4, 0.02
-_LEAST_SHARE = 1e-4
+_AT_REST = 1e-8  # A swing that is only rounding.
+_LEAST_SHARE = 1e-3  # Of that tolerance, for a small swing at a corner.
 _LEAST_TOLERANCE = 1e-12, 3e-6  # What each precision can reach.
 _AT_CORNERS = 1e-2  # The least that a short step leaves of the share.
+_SHORT_ENOUGH = 1e-4  # Of the usual length, below which the given tolerance serves again.
 _MEMORY = 10  # In so many of its lengths, a long step is forgotten.
 
 
@@ -47,12 +49,14 @@ class Refinement(NamedTuple):
         level: The relative tolerance, or the absolute one if that is zero.
         origin: The state that the swing is measured from. Infinite entries do not count.
         least: The swing to start with.
+        shortest: Steps this short get the given tolerance, so that the solve fails no sooner.
         piloted: The start and the ends of the pilot's steps, if there can be a pilot.
     """
 
     level: Scalar
     origin: Vector
     least: Scalar
+    shortest: Scalar
     piloted: Float[Array, " steps"] | None = None
 
     def start(self, y: Vector, allowed: Vector) -> Motion:
@@ -67,11 +71,13 @@ class Refinement(NamedTuple):
 
     def share(self, motion: Motion, h: Scalar | float = jnp.inf) -> Scalar:
         """Return the share of the tolerance that a step of length `h` may use."""
-        swing = jnp.minimum(motion.swing / _FULL_SWING, 1)
-        smooth = jnp.minimum(_PER_ROOT * swing / jnp.sqrt(self.level), 1)
+        swing = jnp.where(motion.swing < _AT_REST, 1, jnp.minimum(motion.swing / _FULL_SWING, 1))
         short = jnp.where(h < motion.pace, jnp.maximum((h / motion.pace) ** 2, _AT_CORNERS), 1)
-        least = jnp.maximum(by_precision(*_LEAST_TOLERANCE) / self.level, _LEAST_SHARE)
-        return jnp.minimum(jnp.maximum(smooth * short, least), 1)
+        usual = jnp.minimum(_PER_ROOT * swing / jnp.sqrt(self.level), 1)
+        least = _LEAST_SHARE * jnp.minimum(_PER_ROOT / jnp.sqrt(self.level), 1)
+        least = jnp.maximum(least, by_precision(*_LEAST_TOLERANCE) / self.level)
+        enough = h < jnp.maximum(_SHORT_ENOUGH * motion.pace, self.shortest)
+        return jnp.where(enough, 1, jnp.minimum(jnp.maximum(usual * short, least), 1))
 
     def longest(self, t: Scalar) -> Scalar | float:
         """Return the longest step from `t`: the pilot's there, or its last if that was longer."""

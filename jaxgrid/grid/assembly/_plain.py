@@ -1,6 +1,6 @@
 """A system's equations for other solvers and for physics-informed losses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float
 from scipy.sparse import csc_array
 
@@ -55,6 +56,23 @@ _quick_rates.defjvp(lambda primals, tangents: jax.jvp(_rates, primals, tangents)
 _compiled_rates, _compiled_entries = jit(_quick_rates), jit(_entries)
 
 
+def _checked(equations: GridEquations, y: Any) -> Any:
+    if np.shape(y) != equations.mass.shape or equations.mass.ndim != 1:
+        raise ValueError(
+            f"`y` has shape {np.shape(y)}, but there are {equations.mass.shape[-1]} unknowns. Use "
+            "`jax.vmap` for a batch."
+        )
+    return y if eqx.is_inexact_array(y) else jnp.asarray(y, float)
+
+
+def _f(equations: GridEquations, t: Any, y: ArrayLike, args: Any = None) -> Array:
+    return _compiled_rates(equations, _checked(equations, y))
+
+
+def _jacobian(equations: GridEquations, t: Any, y: ArrayLike) -> Array:
+    return _compiled_entries(equations, _checked(equations, y))
+
+
 class Equations(eqx.Module):
     """`mass * dy/dt = f(t, y)`, of index 1, from `System.equations`.
 
@@ -84,21 +102,15 @@ class Equations(eqx.Module):
         """Ones wherever `df/dy` can differ from zero, and on the diagonal."""
         return _pattern(self._equations.layout.structure)[0].copy()
 
-    def _checked(self, y: ArrayLike | Sequence[float]) -> Any:
-        if np.shape(y) != self.y0.shape or self.y0.ndim != 1:
-            raise ValueError(
-                f"`y` has shape {np.shape(y)}, but there are {self.y0.shape[-1]} unknowns. Use "
-                "`jax.vmap` for a batch."
-            )
-        return y if eqx.is_inexact_array(y) else jnp.asarray(y, float)
+    @property
+    def f(self) -> Callable[..., Float[Array, " unknowns"]]:
+        """The right-hand side `f(t, y)`. It ignores `t`, and any `args` that a solver passes."""
+        return Partial(_f, self._equations)
 
-    def f(self, t: Any, y: ArrayLike, args: Any = None) -> Float[Array, " unknowns"]:
-        """Return the right-hand side. It depends on neither `t` nor `args`, which solvers pass."""
-        return _compiled_rates(self._equations, self._checked(y))
-
-    def jacobian(self, t: Any, y: ArrayLike) -> Float[Array, " entries"]:
-        """Return the entries of `df/dy`, in the order of `sparsity.data`."""
-        return _compiled_entries(self._equations, self._checked(y))
+    @property
+    def jacobian(self) -> Callable[..., Float[Array, " entries"]]:
+        """The function of `t` and `y` that gives `df/dy`, in the order of `sparsity.data`."""
+        return Partial(_jacobian, self._equations)
 
     def __repr__(self) -> str:
         return f"Equations({len(self.names)} unknowns)"

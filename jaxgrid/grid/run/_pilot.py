@@ -19,7 +19,7 @@ from ._synchronism import angles_of
 
 NUDGE = 0.02  # Of a value, or of 1 if that is more; and of an angle, rad.
 # A change is small below a tenth of the run's largest, within these bounds.
-NEGLIGIBLE, SMALL = 1e-4, 1e-2
+NEGLIGIBLE, SMALL = 1e-3, 1e-2
 
 
 def size_of(values: Array) -> Array:
