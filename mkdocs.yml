@@ -41,6 +41,7 @@ nav:
       - simulation.md
       - sweeps.md
       - gradients.md
+      - control.md
       - screening.md
       - modes.md
       - calibration.md

@@ -11,44 +11,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
-from after_trip import AfterTrip
+from after_trip import after_trip
 from sksundae.ida import IDA
 from timing import compile_and_time
 
-from jaxgrid.dae._kernel import in_kernel
+import jaxgrid as jg
 
 _REPEATS = 200
 
 
-def _sparse_jacobian(problem: AfterTrip) -> tuple[Any, Callable[..., jax.Array]]:
+def _sparse_jacobian(equations: jg.Equations) -> tuple[Any, Callable[..., jax.Array]]:
     """Return the pattern of `c M - df/dy`, and a function of `y` and `c` that gives its entries."""
-    equations, structure = problem.equations, problem.equations.layout.structure
-    kinds, n = (structure.active, structure.passive), len(problem.y0)
-    functions = (lambda entries: equations._active(entries)[0]), equations._passive
-
-    def derivatives(y: jax.Array) -> list[jax.Array]:
-        return [kind.derivatives(f, y) for kind, f in zip(kinds, functions, strict=True)]
-
-    probes = jax.jit(derivatives)(problem.y0 + np.random.default_rng(0).uniform(0, 1e-3, n))
-    active, found = np.asarray(equations.active()), []
-    for kind, probe in zip(kinds, jax.device_get(probes), strict=True):
-        sources, rows, columns = kind.entries()
-        found.append(
-            np.array([sources, columns * n + rows])[:, (probe[sources] != 0) & active[rows]]
-        )
-    places = np.concatenate([found[0][1], found[1][1], np.arange(n) * (n + 1)])
-    keys, slots = np.unique(places, return_inverse=True)
-    pattern = scipy.sparse.csc_array((np.ones(len(keys)), (keys % n, keys // n)), (n, n))
-
-    def entries(y: jax.Array, c: jax.Array) -> jax.Array:
-        terms = [-x[sources] for x, (sources, _) in zip(derivatives(y), found, strict=True)]
-        return jnp.zeros(len(keys)).at[slots].add(jnp.concatenate([*terms, c * problem.mass]))
-
-    pattern.indices, pattern.indptr = (
-        x.astype(np.int32) for x in (pattern.indices, pattern.indptr)
-    )
-    return pattern, entries
+    pattern, n = equations.sparsity, len(equations.y0)
+    diagonal = pattern.indices == np.repeat(np.arange(n), np.diff(pattern.indptr))
+    masses = np.where(diagonal, np.asarray(equations.mass)[pattern.indices], 0)
+    # Entries that these parameters make zero would only slow SuperLU.
+    probe = equations.jacobian(0.0, equations.y0 + np.random.default_rng(0).uniform(0, 1e-3, n))
+    pattern.data[:] = kept = diagonal | (np.asarray(probe) != 0)
+    pattern.eliminate_zeros()
+    return pattern, lambda y, c: (c * masses - equations.jacobian(0.0, y))[np.flatnonzero(kept)]
 
 
 def _compiled_time(function: Callable[[jax.Array], jax.Array], y: np.ndarray) -> float:
@@ -63,25 +44,20 @@ def _compiled_time(function: Callable[[jax.Array], jax.Array], y: np.ndarray) ->
             0, _REPEATS, again, (y, jnp.zeros_like(jax.eval_shape(function, y)))
         )[1]
 
-    return compile_and_time(partial(in_kernel, repeat), y)[1] / _REPEATS
+    return compile_and_time(repeat, y)[1] / _REPEATS
 
 
 class Solver:
     """IDA on the frequency study at some parameters."""
 
     def __init__(self, study: Any, params: dict[str, float]) -> None:
-        self._problem = problem = AfterTrip(study, params)
-        equations, mass = problem.equations, np.asarray(problem.mass)
-        self._y0 = y0 = np.asarray(problem.consistent(problem.y0))
-        pattern, entries = _sparse_jacobian(problem)
-        active = np.asarray(equations.active())
-
-        def moving(y: jax.Array) -> jax.Array:
-            return jnp.where(active, equations.rhs(0.0, y), 0)
-
-        self._functions = moving, partial(entries, c=1.0)
-        rhs = jax.jit(partial(in_kernel, moving)).lower(y0).compile()
-        jacobian = jax.jit(partial(in_kernel, entries)).lower(y0, np.float64(1)).compile()
+        self._problem = after_trip(study, params)
+        equations = self._problem.equations
+        mass, y0 = np.asarray(equations.mass), np.asarray(equations.y0)
+        pattern, entries = _sparse_jacobian(equations)
+        self._y0, self._functions = y0, (partial(equations.f, 0.0), partial(entries, c=1.0))
+        rhs = jax.jit(self._functions[0]).lower(y0).compile()
+        jacobian = jax.jit(entries).lower(y0, np.float64(1)).compile()
         self._slopes = np.asarray(rhs(y0)) / np.where(mass == 0, np.inf, mass)
 
         def residual(t: float, y: np.ndarray, slope: np.ndarray, out: np.ndarray) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import diffrax
 import jax
 import numpy as np
-from after_trip import AfterTrip
+from after_trip import after_trip
 from timing import compile_and_time, warm_time
 
 _STOCK_TOLERANCE = 1e-6
@@ -17,14 +17,23 @@ def stock_run(study: Any, params: dict[str, float]) -> tuple[float, float, np.nd
 
     diffrax has no mass matrix, so the algebraic unknowns are eliminated.
     """
-    problem = AfterTrip(study, params)
-    equations, ts = problem.equations, problem.ts
-    moving = np.flatnonzero((equations.mass != 0) & equations.active())
-    speeds = np.searchsorted(moving, problem.speeds)
+    equations, ts, speeds = after_trip(study, params)
+    y0, algebraic = equations.y0, np.flatnonzero(equations.mass == 0)
+    (trip,) = study.events
+    online = [not name.startswith(f"{trip.name}.") for name in equations.names]
+    moving = np.flatnonzero((equations.mass != 0) & np.array(online))
+    speeds = np.searchsorted(moving, speeds)
+
+    def mismatch(z: jax.Array, y: jax.Array) -> jax.Array:
+        return equations.f(0.0, y.at[algebraic].set(z))[algebraic]
+
+    # With stator-flux machines the algebraic equations are linear, with a constant matrix.
+    inverse = np.linalg.inv(jax.jit(jax.jacfwd(mismatch))(y0[algebraic], y0))
 
     def rate(t: Any, x: jax.Array, args: None) -> jax.Array:
-        y = problem.consistent(problem.y0.at[moving].set(x))
-        return equations.rhs(t, y)[moving] / equations.mass[moving]
+        y = y0.at[moving].set(x)
+        y = y.at[algebraic].add(-inverse @ mismatch(y[algebraic], y))
+        return equations.f(t, y)[moving] / equations.mass[moving]
 
     def solve(x0: jax.Array) -> diffrax.Solution:
         return diffrax.diffeqsolve(
@@ -40,7 +49,7 @@ def stock_run(study: Any, params: dict[str, float]) -> tuple[float, float, np.nd
             max_steps=100_000,
         )
 
-    compile_s, run_s, solution = compile_and_time(solve, problem.y0[moving])
+    compile_s, run_s, solution = compile_and_time(solve, equations.y0[moving])
     return compile_s, run_s, np.asarray(solution.ys).T, int(solution.stats["num_steps"])
 
 

@@ -120,10 +120,10 @@ def test_slopes_in_time_constants_of_zero(three_bus):
 
 
 def test_a_run_with_its_operating_point_and_a_limiter(three_bus):
-    """In an inertia, a load, a fault's end and an exciter's ceiling that the fault reaches."""
+    """In a gain, a load, a fault's end and an exciter's ceiling that the fault reaches."""
 
     def loss(x):
-        names = ("gen_1_1.H", "load_3_1.p", "gen_1_1.exciter.VRMAX")
+        names = ("gen_1_1.exciter.KA", "load_3_1.p", "gen_1_1.exciter.VRMAX")
         system = three_bus.set({k: three_bus.get(k)[k] * x[i] for i, k in enumerate(names)})
         fault = jg.BusFault("bus_3", at=0.1, clear=0.2 * x[3], x=0.02)
         sol = jg.simulate(system, np.arange(21) / 10, [fault], outputs="bus_3.voltage_magnitude")
@@ -132,6 +132,5 @@ def test_a_run_with_its_operating_point_and_a_limiter(three_bus):
     x, step = np.ones(4), 1e-2
     expected = [jax.grad(loss)(x + d) - jax.grad(loss)(x - d) for d in step * np.eye(4)]
     found = jax.hessian(loss)(x)
-    print(found, np.array(expected) / (2 * step))
     np.testing.assert_allclose(np.diag(found), np.diag(expected) / (2 * step), rtol=0.01)
     assert np.linalg.norm(found - np.divide(expected, 2 * step)) < 0.01 * np.linalg.norm(found)

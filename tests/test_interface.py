@@ -10,9 +10,10 @@ import re
 from pathlib import Path
 
 import jaxgrid as jg
+import jaxgrid.gym
 
 PINNED = Path(__file__).parent / "data" / "interface.txt"
-MODULES = jg, jg.cases, jg.dae, jg.devices, jg.devices.psse, jg.identification
+MODULES = jg, jg.cases, jg.dae, jg.devices, jg.devices.psse, jg.identification, jaxgrid.gym
 STUDIES = {
     "jaxgrid.cases.frequency_study()": jg.cases._frequency.FrequencyStudy,
     "jaxgrid.cases.identification_study()": jg.cases._identification.IdentificationStudy,
@@ -21,6 +22,7 @@ STUDIES = {
 RESULTS = {jg.System, jg.CTESN, jg.Calibration, jg.Modes, jg.Playback, jg.PowerFlow, jg.StateSpace}
 RESULTS |= {jg.SweepResult, jg.NeuralDevice, jg.NeuralPart, jg.SimulationError, jg.dae.Report}
 RESULTS |= {jg.identification.ARX, jg.identification.NeuralODE, *STUDIES.values()}
+RESULTS |= {jg.State, jg.StepperState, jg.Equations}
 
 
 def signature(function):

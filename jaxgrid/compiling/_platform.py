@@ -22,7 +22,7 @@ def for_platform(platform: str) -> AbstractContextManager[Any]:
 
 def platform() -> str:
     """Return the platform that `for_platform` chose, or else that of the default device."""
-    device = jax.config.values["jax_default_device"]
+    device = jax.default_device.value
     found = _chosen.value or getattr(device, "platform", device) or jax.default_backend()
     return found if found in _PLATFORMS else "gpu"
 

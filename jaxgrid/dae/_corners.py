@@ -134,17 +134,20 @@ def _evaluated(closed: Any, given: Sequence[_Value], weight: Scalar) -> list[_Va
 def _rate(
     step: Step, U: Rows, equations: AbstractEquations, t: Scalar, y: Vector, free: Mask, i: Count
 ) -> Vector:
+    times = lax.stop_gradient((step.t0, step.t0 + step.h))
     ends = lax.stop_gradient((step.start(U[:-1]), step.end(U[:-1])))
     # The first and the last slope are shared with the steps before and after.
     inner = (i > 0) & (i < step.tableau.stages - 1)
     weight = jnp.where(inner, 1 / float(step.tableau.solution[1:-1].sum()), 0.0)
     point, bounds = _Value(y, ends), equations.bounds(t, y)
     # A state that meets its bound in this step is only put back at the start of the next.
-    for side, bound in zip((-1, 1), bounds or (), strict=False):
-        past = _exceeds(*(point, _Value(bound))[::side], weight)
-        y += jnp.where(free, _impulse(past, bound - point.now), 0)
+    if bounds is not None:
+        limits: Any = map(lax.stop_gradient(equations).bounds, times, ends)
+        lower, upper = map(_Value, bounds, zip(*limits, strict=True))
+        below, above = _exceeds(lower, point, weight), _exceeds(point, upper, weight)
+        y += jnp.where(free, _impulse(below, lower.now - y) + _impulse(above, upper.now - y), 0)
     closed = jax.make_jaxpr(lambda equations, t, y: equations.rhs(t, y))(equations, t, y)
-    given = [*map(_Value, jax.tree.leaves((equations, t))), _Value(y, ends)]
+    given = [*map(_Value, jax.tree.leaves(equations)), _Value(t, times), _Value(y, ends)]
     (f,) = _evaluated(closed, given, weight)
     if bounds is None:
         return jnp.where(free, f.now, 0)

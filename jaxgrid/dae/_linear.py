@@ -73,8 +73,9 @@ class Linearised(NamedTuple):
 
     def _size(self, correction: Vector, x: Vector) -> Scalar:
         def relative(scale: Any) -> Scalar:
-            allowed = self.accuracy * rms(scale * x) + jnp.finfo(x.dtype).tiny
-            return rms(scale * correction) / allowed
+            size, limits = rms(scale * correction), jnp.finfo(x.dtype)
+            # The size stays finite where the solution is exactly zero.
+            return size / (self.accuracy * rms(scale * x) + limits.eps * size + limits.tiny)
 
         # Multipliers of the two kinds of row differ in size by orders of magnitude.
         mass = self.step.equations.mass
@@ -109,7 +110,9 @@ class Linearised(NamedTuple):
         stale &= i != (-1 if self.transposed else 0)  # A kick and its restart share factors.
         if self.transposed:
             later = lax.cond(
-                i < 0, lambda: kicked(step, sum(pulled)), lambda: step.pulled(own, pulled)
+                i < 0,
+                lambda: kicked(step, sum(pulled[1:], pulled[0])),
+                lambda: step.pulled(own, pulled),
             )
             given = self.rhs[self._row(i)] + later
             # Nothing predicts a multiplier, so the first solve counts as a correction from zero.

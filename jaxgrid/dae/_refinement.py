@@ -2,9 +2,9 @@
 
 A derivative is found on the solution's own steps, and three things make it less exact there.
 
-- Its error is that of the solution relative to how far the solution moves, times the turns that an
-  oscillation has made. The tolerance therefore shrinks with the *swing* so far.
-- Its slope jumps at a limiter's corner, where that of the solution only bends. A step that has to be
+- Its error is that of the solution relative to how far the solution moves, times the turns that
+  an oscillation has made. The tolerance therefore shrinks with the *swing* so far.
+- Its slope jumps at a limiter's corner, where that of the solution only bends. A step that is
   much shorter than those before it is taken for a corner, and is held to a smaller error still.
 - It can move where the solution does not, as after a step of size zero. A *pilot* solve, in which
   such steps have a size, then goes first, and no step may be longer than the pilot's.

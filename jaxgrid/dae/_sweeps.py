@@ -67,7 +67,7 @@ class AbstractSweep(abc.ABC):
 
     @abc.abstractmethod
     def _open(self, seed: Any, carried: Any) -> tuple[Step, Any, Rows, Any]:
-        """Return the step, its points, the right-hand side, and what `_close` needs of this work."""
+        """Return the step, its points, the right-hand side, and what `_close` needs besides."""
 
     @abc.abstractmethod
     def _close(self, step: Step, points: Any, opened: Any, carried: Any, solved: Solved) -> Any:
@@ -86,9 +86,8 @@ class AbstractSweep(abc.ABC):
         wanted = self.replay.wanted(self.n)
 
         def system(step: Step, points: Any, rhs: Rows) -> Linearised:
-            return Linearised(
-                step, self.taken.K, points, rhs, self.replay.accuracy, self.transposed
-            )
+            K, accuracy = self.taken.K, self.replay.accuracy
+            return Linearised(step, K, points, rhs, accuracy, self.transposed)
 
         def begin() -> Any:
             step, points, rhs, opened = self._open(seed, carried)
@@ -102,7 +101,8 @@ class AbstractSweep(abc.ABC):
 
         given, opened, progress = in_kernel(begin)
         progress, factored = system(*given).solve(factored[0], progress)
-        return Advanced(*in_kernel(end, progress), factored)
+        new, X = in_kernel(end, progress)
+        return Advanced(new, X, factored)
 
     def advance_twice(
         self, change: Point, seeds: Any, carried: Any, factored: Factored

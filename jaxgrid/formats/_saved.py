@@ -17,7 +17,7 @@ from ..surrogates._files import read_ctesn
 def save(
     path: str | os.PathLike[str], model: CTESN | NeuralODE | ARX | AbstractLearned | State
 ) -> None:
-    """Write a model, or a run's `final`. An existing file is replaced only once the new one is whole."""
+    """Write a model, or a run's `final`. An old file is replaced once the new one is whole."""
     if type(model).__name__ not in _READERS:
         raise ValueError(
             f"Call `save(path, model)` with one of {list(_READERS)}, not a {type(model).__name__}."

@@ -62,8 +62,9 @@ class GridEnv(gymnasium.Env[np.ndarray, np.ndarray]):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Start an episode. `options={"events": [...]}` gives it those events."""
         super().reset(seed=seed)
-        events = (options or {}).get("events", self._events)
-        state, seen = self.stepper.reset(events(self.np_random) if callable(events) else events)
+        events: Any = (options or {}).get("events", self._events)
+        drawn: Any = events(self.np_random) if callable(events) else events
+        state, seen = self.stepper.reset(drawn)
         self._state, self._left = state, self._periods
         return self._observed(seen), {"t": float(state.t)}
 

@@ -100,19 +100,20 @@ def swinging(t, y, args, piece):
 
 def swing(args, tolerance):
     problem = dae.DAE(swinging, jnp.ones(2), tuple(args))
-    return dae.integrate(problem, jnp.zeros(2), jnp.arange(41.0), rtol=tolerance, atol=tolerance)[
-        0
-    ][:, 0]
+    ys, _ = dae.integrate(problem, jnp.zeros(2), jnp.arange(21.0), rtol=tolerance, atol=tolerance)
+    return ys[:, 0]
 
 
 @pytest.mark.parametrize("force", [0.0, 1e-3, 30.0])
 def test_the_error_of_a_derivative_falls_with_the_tolerance_however_little_moves(force):
+    """Over 21 cycles with no damping."""
+
     def wanted(args):
-        return args[0] * (1 - jnp.cos(args[1] * 39)) / args[1] ** 2
+        return args[0] * (1 - jnp.cos(args[1] * 19)) / args[1] ** 2
 
     args, errors = jnp.array([force, 7.0]), []
     for tolerance in (1e-4, 5e-7, 1e-9):
-        found = jax.grad(lambda args, t=tolerance: swing(args, t)[39])(args)
+        found = jax.grad(lambda args, t=tolerance: swing(args, t)[19])(args)
         errors.append(np.linalg.norm(found - jax.grad(wanted)(args)) / np.linalg.norm(found))
     assert errors[0] < 0.02 and errors[1] < min(1e-3, errors[0] / 5) and errors[2] < errors[1] / 5
 

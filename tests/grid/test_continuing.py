@@ -168,7 +168,7 @@ def test_the_equations_are_those_that_a_run_solves(limited, whole):
     def row(R):
         return limited.set({"gen_1_1.governor.R": R}).equations().f(0.0, eq.y0) @ np.cos(eq.y0)
 
-    expected = (row(0.05 + 1e-6) - row(0.05 - 1e-6)) / 2e-6
+    expected = float(row(0.05 + 1e-6) - row(0.05 - 1e-6)) / 2e-6
     assert abs(expected) > 0.1 and jax.grad(row)(0.05) == pytest.approx(expected, rel=1e-6)
     with pytest.raises(ValueError, match="vmap"):
         eq.f(0.0, eq.y0[:-1])

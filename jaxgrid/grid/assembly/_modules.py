@@ -74,7 +74,7 @@ def numbers_of(layout: Layout, params: Mapping[str, Any]) -> Iterator[tuple[str,
                 yield from _numbers_in(layout, path, value)
         elif pattern in module_paths(layout) and not matches(pattern, layout.values.slots):
             raise ValueError(
-                f"{pattern!r} is a module. Give it one like that from `get`, or name its parameters."
+                f"{pattern!r} is a module. Give it one like that from `get`, or name its values."
             )
         else:
             yield pattern, value

@@ -47,13 +47,14 @@ def _entries(equations: GridEquations, y: Array) -> Array:
     return jnp.where(take(equations.active(), pattern.indices), entries, 0)
 
 
-@jax.custom_jvp
-def _quick_rates(equations: GridEquations, y: Array) -> Array:
-    return in_kernel(_rates, equations, y)
+def _compiled(function: Callable[[GridEquations, Array], Array]) -> Callable[..., Array]:
+    """Return a function as one kernel, with the derivatives of its plain form."""
+    quick = jax.custom_jvp(lambda equations, y: in_kernel(function, equations, y))
+    quick.defjvp(partial(jax.jvp, function))
+    return jit(quick)
 
 
-_quick_rates.defjvp(lambda primals, tangents: jax.jvp(_rates, primals, tangents))
-_compiled_rates, _compiled_entries = jit(_quick_rates), jit(_entries)
+_compiled_rates, _compiled_entries = _compiled(_rates), _compiled(_entries)
 
 
 def _checked(equations: GridEquations, y: Any) -> Any:
@@ -131,8 +132,8 @@ def _plain(layout: Layout, switches: bool, steady: SteadyState, memory: Memory |
     if memory is not None:
         varying, y0 = memory.varying + parameters_among_varying(layout, steady.values), memory.y
     equations, far = grid_equations(layout, fixed, varying, switches), jnp.full(len(y0), jnp.inf)
-    bounds = equations.bounds(jnp.zeros(()), y0) or (-far, far)
-    return Equations(jnp.where(equations.active(), equations.mass, 1), y0, *bounds, equations)
+    lower, upper = equations.bounds(jnp.zeros(()), y0) or (-far, far)
+    return Equations(jnp.where(equations.active(), equations.mass, 1), y0, lower, upper, equations)
 
 
 def plain_equations(layout: Layout, steady: SteadyState, state: State | None) -> Equations:

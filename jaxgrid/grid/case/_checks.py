@@ -33,7 +33,7 @@ def _fault(record: Any, name: str, buses: set[int]) -> str | None:
         if value is None and key in _OPTIONAL:
             continue
         if key in traced:
-            if field.type not in (float, float | None) or key == "q_weight" or value.ndim:
+            if field.type not in (float, float | None) or key == "q_weight" or np.ndim(value):
                 return f"{name}.{key} is traced, which only a power flow's single numbers can be."
         elif key == "number" and not isinstance(value, Integral):
             problem = ", but must be a whole number"

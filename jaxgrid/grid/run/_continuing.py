@@ -47,7 +47,9 @@ def joined(
     spare = len(old.at)
     return Changes(
         jnp.where(table.done, jnp.inf, not_before(t, table.at)),
-        *table[1:4],
+        table.target,
+        table.amount,
+        table.replaces,
         jnp.append(np.ones(spare, bool), new.valid & ~partly),
         jnp.append(np.zeros(spare, int), new.event),
         new.event_times,

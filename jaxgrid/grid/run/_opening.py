@@ -149,7 +149,7 @@ def open_run(
 def remembered(
     dae: GridDAE, opening: Opening, checks: Checks, t: Array, y: Array, new_changes: int
 ) -> Memory:
-    """Return what a run leaves at the time `t`. Of its changes, the last `new_changes` were its own."""
+    """Return what a run leaves at the time `t`. The last `new_changes` changes were its own."""
     layout, steady, table = dae.layout, opening.steady, opening.table
     varying = dae.varying_values(dae.piece(t)) - parameters_among_varying(layout, steady.values)
     small = small_changes(dae, jnp.stack([opening.span[0], t]), checks.moved)

@@ -46,9 +46,9 @@ class Controls(NamedTuple):
 @staged(brief=True)
 def _opened(layout: Layout, varied: Any, constant: Any) -> tuple[Any, Any]:
     """Return the opening and the times to reach, and then what says whether the run can start."""
-    (*given, ts, start), (at_rest, controls) = varied, constant
+    (steady, initial, changes, inputs, ts, start), (at_rest, controls) = varied, constant
     span, grouped = jnp.concatenate([start[None], ts]), controls.max_angle is not None
-    opening, checks = open_run(layout, *given, span, grouped)
+    opening, checks = open_run(layout, steady, initial, changes, inputs, span, grouped)
     tolerance = jnp.minimum(controls.rtol, controls.atol)
     started = at_rest & checks.sound.all() & checks.resumable.all() & within_reach(tolerance)
     reached = jnp.where(started, opening.span, start)  # A run that cannot start takes no step.
@@ -66,7 +66,7 @@ def finite_unless(ok: Array, tree: Any) -> Any:
 
 @staged(selective=True)
 def _results(static: tuple[Selection, bool, int], varied: Any, constant: Any) -> tuple[Any, Any]:
-    """Return the outputs and the last state, and then whether the run is sound and who is online."""
+    """Return the outputs and the last state; then whether the run is sound, and who is online."""
     (selection, switching, new_changes), layout = static, static[0].layout
     (started, checks, tolerance), report, diagnosis = constant
     ok = started & report.ok
@@ -111,7 +111,8 @@ def run(
         stop = OutOfStep(dae, opening.steady.y, controls.max_angle, checks.together)
     if changes.steps or inputs is not None or initial is not None:
         pilot = Pilot(checks.moved, checks.kick, 0.0)
-    steps: Any = AFTER_EVENT if inputs is None else AFTER_INPUT, SHORTEST, controls.max_step
+    first: Any = AFTER_EVENT if inputs is None else AFTER_INPUT
+    steps: tuple[Any, Any, Any] = first, SHORTEST, controls.max_step
     settings = Settings(controls.rtol, controls.atol, *steps, stop, checks.origin, pilot)
     outputs, (report, _) = integration(plan, Inputs(dae, opening.y0, reached), settings)
 

@@ -1,7 +1,7 @@
 """A grid under sampled control, as two pure functions."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -167,7 +167,7 @@ def _reset(
 
 @jit
 def _step(
-    old: StepperState, places: Int[Array, " given"], values: Float[Array, " given"]
+    old: StepperState, places: Int[ArrayLike, " given"], values: Float[Array, " given"]
 ) -> tuple[StepperState, dict[str, Array]]:
     (_, plan, targets), controls, checks = old._shape, old._controls, old._checks
     going = old.ok & jnp.isfinite(values).all()
@@ -245,7 +245,7 @@ class Stepper:
         if is_known(dt) and not np.isfinite(dt):
             raise ValueError(f"`dt` is {dt}, but must be finite.")
         layout, self.system, self.dt = system._layout, system, dt
-        patterns = as_patterns(actions) if len(actions) else ()
+        patterns = () if isinstance(actions, Sized) and not len(actions) else as_patterns(actions)
         self.actions = tuple(dict.fromkeys(path for x in patterns for path in system._paths(x)))
         selection = choose(layout, as_patterns(observations), frame)
         self.observations = tuple(selection.directory.places)
