@@ -1,6 +1,6 @@
 """Train a neural damping controller through a batch of faults in Kundur's two-area system.
 
-Every 0.05 s it reads the four machines' speeds and moves their voltage set-points by up to 0.1 pu.
+Every 0.1 s it reads the four machines' speeds and moves their voltage set-points by up to 0.1 pu.
 It is shown on other faults, beside no controller and the system's own stabilisers. Those are tuned
 on the same faults, for the same loss, with as many gradients and the same limit.
 """
@@ -21,7 +21,7 @@ import jaxgrid as jg
 
 jax.config.update("jax_enable_x64", True)
 
-DT, LIMIT = 0.05, 0.1  # s, pu
+DT, LIMIT = 0.1, 0.1  # s, pu
 TRAINING, UNSEEN = (5, 7, 9, 11), (6, 8, 10)  # The faulted buses.
 TUNED = [f"gen_*.stabiliser.{name}" for name in ("K_T", "T1_T3", "T2_T4")]
 
@@ -56,7 +56,7 @@ def episode(system: jg.System, periods: int, controls: Controls, fault: Any) -> 
 
     def period(carried: Any, _: None) -> tuple[Any, jax.Array]:
         state, now, before = carried
-        action = controls.network(jnp.concatenate([now, 4 * (now - before)]) / 50)
+        action = controls.network(jnp.concatenate([now, 2 * (now - before)]) / 50)
         state, seen = stepper.step(state, {"gen_*.v_ref": LIMIT * controls.on[0] * action})
         return (state, swings(seen), now), swings(seen)
 
@@ -132,9 +132,9 @@ def run(args: argparse.Namespace) -> dict[str, np.ndarray]:
 def main(argv: list[str] | None = None) -> dict[str, np.ndarray]:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--steps", type=int, default=60, help="gradients for each controller")
-    add("--faults", type=int, default=8, help="how many to train on, and how many to test on")
-    add("--duration", type=float, default=6.0, help="of a run, s")
+    add("--steps", type=int, default=40, help="gradients for each controller")
+    add("--faults", type=int, default=4, help="how many to train on, and how many to test on")
+    add("--duration", type=float, default=5.0, help="of a run, s")
     add("--seed", type=int, default=0, help="of the network's first weights")
     add("--output", type=Path, default=Path("results"))
     args = parser.parse_args(argv)

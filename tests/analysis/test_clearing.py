@@ -59,7 +59,7 @@ def test_a_second_derivative_is_refused(system):
         changed = system.set({"gen_2_1.H": H})
         return jg.critical_clearing_time(changed, "bus_2", trip="branch_1_2_2", **FAULT)
 
-    with pytest.raises(RuntimeError, match="first derivatives of a simulation only"):
+    with pytest.raises(RuntimeError, match="first derivatives only of a clearing time"):
         jax.eval_shape(jax.hessian(time), 4.0)
 
 
