@@ -5,10 +5,12 @@ from ._integrate import integrate
 from ._plan import Report
 from ._problem import DAE
 from ._solver import DAETerm, Kvaerno3, Kvaerno4, Kvaerno5
+from ._triggered import Guards
 
 __all__ = [
     "DAE",
     "DAETerm",
+    "Guards",
     "Kvaerno3",
     "Kvaerno4",
     "Kvaerno5",

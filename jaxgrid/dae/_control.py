@@ -100,6 +100,21 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         extras = motion, h if self.even else None
         return Control(start, end, piece, error, jnp.array(True), zero, zero, zero, *extras)
 
+    def exhausted(self, control: Control) -> Flag:
+        return (control.steps + control.rejected >= self.max_steps) & (control.start.t < self.last)
+
+    def resumed(self, judged: Control, start: Time, least: float) -> Control:
+        """Return the step after a switch at `start`, which has cut the last one short."""
+        piece = count_before(self.breaks, start.t, inclusive=True)
+        h = jnp.maximum(self.first_step, least)
+        return judged._replace(
+            start=start,
+            end=self._end(start, h, piece),
+            piece=piece,
+            motion=judged.motion and judged.motion._replace(pace=jnp.zeros(())),
+            wish=h if self.even else None,
+        )
+
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, *unused: Any) -> tuple[Scalar, Control]:  # pyright: ignore[reportIncompatibleMethodOverride]
         state = self.first(t0, y0, self.first_step)
         return state.end.t, state
@@ -151,10 +166,7 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         )
         codes: Any = diffrax.RESULTS
         ends = [
-            (
-                (new.steps + new.rejected >= self.max_steps) & (start.t < self.last),
-                codes.max_steps_reached,
-            ),
+            (self.exhausted(new), codes.max_steps_reached),
             (~accept & ((h < self.min_step) | ~(end.since(start) > 0)), codes.dt_min_reached),
         ]
         if self.stop is not None:

@@ -13,10 +13,11 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..common import is_known
 from ..compiling import Derivative, first_order_only, staged, zero_tangent
+from ._guards import added
 from ._kernel import in_turn
 from ._loop import solve
 from ._plan import Ending, Plan, Report, Settings
-from ._problem import AbstractDAE, Flag, Scalar, Vector
+from ._problem import DAE, AbstractDAE, Flag, Scalar, Vector
 from ._recording import (
     Nudge,
     holds_all,
@@ -28,7 +29,9 @@ from ._recording import (
 )
 from ._replay import Inputs, Outputs
 from ._sensitivity import forward, forward_tangent, reverse, reverse_tangent, transposable
+from ._shifts import times_acted
 from ._solver import AbstractKvaerno, Kvaerno5
+from ._triggered import Guards, Triggered
 
 
 def integrate(
@@ -45,6 +48,7 @@ def integrate(
     max_steps: int = 20_000,
     saved: tuple[int, ...] | None = None,
     stop: Callable[[Scalar, Vector], Flag] | None = None,
+    guards: Guards | None = None,
 ) -> tuple[Float[Array, "times saved"], Report]:
     """Solve a DAE from `ts[0]` and sample it at `ts`.
 
@@ -66,22 +70,37 @@ def integrate(
         saved: Positions of the unknowns to return; all by default.
         stop: A pytree, such as a `jax.tree_util.Partial`, that is called with `t` and `y` after
             each step. Once it is true the solve ends, and is not `ok`.
+        guards: Events that the state triggers. Derivatives include the shifts of their times.
     """
     plan = Plan(solver or Kvaerno5(), max_steps, tuple(range(len(y0))) if saved is None else saved)
-    inputs = jax.tree.map(jnp.asarray, Inputs(dae, jnp.asarray(y0, float), jnp.asarray(ts, float)))
+    y0, ts, n = jnp.asarray(y0, float), jnp.asarray(ts, float), len(y0)
+    if guards is not None:
+        if not isinstance(dae, DAE):
+            raise ValueError(f"`guards` need a `DAE`, not a {type(dae).__name__}.")
+        dae = Triggered(dae, guards, ts[0], y0)
+    inputs = jax.tree.map(jnp.asarray, Inputs(dae, jnp.pad(y0, (0, added(dae.guards))), ts))
     numbers = (jnp.asarray(x, float) for x in (rtol, atol, first_step, min_step, max_step))
-    settings = lax.stop_gradient(Settings._make([*numbers, stop, inputs.y0, Nudge(), None]))
+    settings = lax.stop_gradient(Settings._make([*numbers, stop, y0, Nudge(), None]))
     if _closes_over_tracers(inputs, stop):
         outputs, ending = _integrate(plan, inputs, settings)
     else:
         outputs, ending = integration(plan, inputs, settings)
-    return outputs.samples, ending.report
+    report = ending.report
+    if isinstance(dae, Triggered) and guards is not None and ending.latches is not None:
+        acted = times_acted(dae.table.triggers, ending.latches, outputs.last[n:-1])
+        acted = acted.reshape(-1, dae.count)[:-1] if guards.repeats else acted
+        chatter: Any = report.chatter
+        chatter = jnp.where(chatter < 0, -1, chatter % dae.count)
+        report = report._replace(acted=acted, chatter=chatter)
+    return outputs.samples, report
 
 
 def _closes_over_tracers(inputs: Inputs, stop: Any) -> bool:
     def evaluate(inputs: Inputs, stop: Any) -> Any:
         (dae, y, ts), piece = inputs, jnp.zeros((), int)
-        return dae.equations(piece).rhs(ts[0], y), stop and stop(ts[0], y)
+        y, equations = y[: len(y) - added(dae.guards)], dae.equations(piece)
+        watched = dae.guards and dae.guards.signals(equations, ts[:1], y[None], y[None, :0])
+        return equations.rhs(ts[0], y), watched, stop and stop(ts[0], y)
 
     return not is_known(jax.make_jaxpr(evaluate)(inputs, stop).consts)
 

@@ -18,6 +18,7 @@ from jaxtyping import Array, Float
 
 from ..compiling import on_cpu
 from ._control import Control, StepControl
+from ._guards import added, latched
 from ._indexing import take
 from ._kernel import in_kernel
 from ._plan import Ending, Plan, Report, Settings, Warm
@@ -29,6 +30,7 @@ from ._replay import Inputs, Outputs
 from ._solver import AbstractKvaerno, Carried, DAETerm, estimate_error
 from ._stages import Progress, begin_stages, solve_stages, work_on_stages
 from ._step import Step
+from ._watch import Watch, Watched
 
 
 class Work(NamedTuple):
@@ -43,6 +45,11 @@ class Work(NamedTuple):
     carried: Carried
     progress: Progress | None
     record: Record
+    watch: Watch | None
+
+
+def _whole(y: Vector, watch: Watch | None) -> Vector:
+    return y if watch is None else jnp.append(y, watch.extra())
 
 
 class _Worked(diffrax.AbstractAdaptiveSolver[Any]):
@@ -67,7 +74,12 @@ class _Worked(diffrax.AbstractAdaptiveSolver[Any]):
 
 
 class _Rounds(diffrax.AbstractAdjoint):
+    """With guards, it is this and not the `control` that asks whether to `stop`."""
+
     term: DAETerm
+    control: StepControl
+    stop: Any
+    extra: Vector
     ts: Float[Array, " times"]
     refinement: Refinement | None
     table: Taken | None
@@ -85,25 +97,49 @@ class _Rounds(diffrax.AbstractAdjoint):
 
     def _blank(self, control: Control, y0: Vector) -> Work:
         plan = self.plan
-        record = Record.empty(self.ts, y0, len(plan.saved), plan.max_steps, plan.stride)
+        watch = self.term.dae.guards and Watch.start(self.term.dae, self.extra)
+        whole = _whole(y0, watch)
+        record = Record.empty(self.ts, whole, len(plan.saved), plan.max_steps, plan.stride)
+        if watch is not None and plan.stride is not None:
+            record = record._replace(lengths=jnp.zeros(plan.max_steps))
         solver = self.warm or plan.solver.blank(self.term, self.ts[0], y0)
-        work = Work(*solver, None, record._replace(taken=self.table))
+        work = Work(*solver, None, record._replace(taken=self.table), watch)
         if on_cpu():
             return work
-        return work._replace(progress=self._begin(work.carried, control, y0, jnp.array(False))[1])
+        progress = self._begin(work.carried, watch, control, y0, jnp.array(False))[1]
+        return work._replace(progress=progress)
 
     def _begin(
-        self, carried: Carried, control: Control, y: Vector, wanted: Flag
+        self, carried: Carried, watch: Watch | None, control: Control, y: Vector, wanted: Flag
     ) -> tuple[Step, Progress]:
-        h = control.end.since(control.start)
-        step = self.plan.solver.begin(self.term, control.piece, control.start.t, h, y, carried)
+        h, term = control.end.since(control.start), latched(self.term, watch and watch.timers.latches)
+        step = self.plan.solver.begin(term, control.piece, control.start.t, h, y, carried)
         return step, begin_stages(
             step, self._weights(control, y), carried.slope, carried.rhs, carried.cache, wanted
         )
 
+    def _interrupted(self, state: Any, watch: Watch, y: Vector, seen: Watched) -> Any:
+        """Return diffrax's state after an accepted step, which may end early and at `y`."""
+        guards: Any = self.term.dae.guards
+        control, codes = state.controller_state, diffrax.RESULTS
+        control = select(seen.cut, self.control.resumed(control, seen.end, guards.first_step), control)
+        y, stops = jnp.where(seen.cut, y, state.y), watch.chatter(guards.triggers)
+        if self.stop is not None:
+            stops |= latched(self.stop, watch.timers.latches.after(True))(seen.end.t, y)
+        result = codes.where(self.control.exhausted(control), codes.max_steps_reached, state.result)
+        result = codes.where(stops, codes.event_occurred, result)
+        return eqx.tree_at(
+            lambda s: (s.y, s.tprev, s.tnext, s.controller_state, s.result),
+            state,
+            (y, control.start.t, control.end.t, control, result),
+        )
+
     def _round(self, judge: Any, state: Any, work: Work, wanted: Flag) -> tuple[Any, Work]:
         control: Control = state.controller_state
-        step, progress = in_kernel(self._begin, work.carried, control, state.y, wanted)
+        guards, before = self.term.dae.guards, work.watch
+        if before is not None:
+            before = in_kernel(Watch.before, before, self.term.dae, control, wanted)
+        step, progress = in_kernel(self._begin, work.carried, before, control, state.y, wanted)
         weights = self._weights(control, state.y)
         if work.progress is None:
             factors, progress = solve_stages(step, weights, work.factors, progress)
@@ -115,25 +151,28 @@ class _Rounds(diffrax.AbstractAdjoint):
         def finish(state: Any) -> Any:
             error, share = estimate_error(step, factors, progress, weights), self._share(control)
             error = jnp.where(solved, error if share is None else error / share, -1)
-            y1, curve = (
-                step.end(progress.K),
-                step.curve(progress.K, np.asarray(self.plan.saved, int)),
-            )
-            state = judge(eqx.tree_at(lambda s: s.solver_state, state, (y1, error)))
+            K, watch, seen = progress.K, before, None
+            state = judge(eqx.tree_at(lambda s: s.solver_state, state, (step.end(K), error)))
             # diffrax's own end of the next step goes unused, and is long to compile.
             state = eqx.tree_at(lambda s: s.tnext, state, state.controller_state.end.t)
             accepted = solved & state.controller_state.accepted
             # After a rejection the factors are not those that the last accepted step left.
             old = work.carried._replace(cache=work.carried.cache._replace(h=-jnp.ones(())))
             carried = select(accepted, Carried.after(progress, control.piece), old)
-            return state, accepted, curve, carried
+            if guards is not None and watch is not None:
+                watch, seen = watch.after(guards, step, K, control, accepted)
+                cut = self._interrupted(state, watch, step.at(K, seen.share), seen)
+                state = select(accepted, cut, state)
+                carried = carried._replace(piece=jnp.where(seen.cut, -1, carried.piece))
+            curve = step.sampled(K, self.plan.saved, seen and seen.filtered)
+            return state, accepted, curve, carried, watch, seen and (seen.cut, seen.end)
 
-        taken = Taken(state.y, step.restart, step.free, progress.K)
-        state, accepted, curve, carried = in_kernel(finish, state)
+        taken = Taken(_whole(state.y, before), step.restart, step.free, progress.K)
+        state, accepted, curve, carried, watch, cut = in_kernel(finish, state)
         record = work.record.add(
-            accepted, control, curve, taken, state.y, self.ts, self.plan.stride
+            accepted, control, curve, taken, _whole(state.y, watch), self.ts, self.plan.stride, cut
         )
-        return state, Work(factors, carried, None if on_cpu() else progress, record)
+        return state, Work(factors, carried, None if on_cpu() else progress, record, watch)
 
     def loop(
         self, *, throw: Any, passed_solver_state: Any, passed_controller_state: Any, **rest: Any
@@ -155,13 +194,13 @@ class _Rounds(diffrax.AbstractAdjoint):
 
 def cold_start(plan: Plan, dae: AbstractDAE, y0: Vector) -> Warm:
     """Return what a solve starts from when none has gone before it."""
-    zero = jnp.zeros(())
+    zero, y0 = jnp.zeros(()), y0[: len(y0) - added(dae.guards)]
     factors, carried = plan.solver.blank(DAETerm(dae, zero, zero), zero, y0)
     return Warm(jax.tree.leaves((factors, carried)), zero + jnp.inf, jnp.array(True))
 
 
-def _resumed(plan: Plan, term: DAETerm, inputs: Inputs, warm: Warm, restart: Any) -> Any:
-    blank = plan.solver.blank(term, inputs.ts[0], inputs.y0)
+def _resumed(plan: Plan, term: DAETerm, t: Array, y0: Vector, warm: Warm, restart: Any) -> Any:
+    blank = plan.solver.blank(term, t, y0)
     factors, carried = jax.tree.structure(blank).unflatten(warm.arrays)
     kept = carried.cache.kept._replace(
         factorisations=jnp.zeros((), int), iterations=jnp.zeros((), int)
@@ -176,12 +215,14 @@ def solve(
     settings: Settings,
     refinement: Refinement | None = None,
     table: Taken | None = None,
-) -> tuple[Outputs, Ending, Any, Any]:
+) -> tuple[Outputs, Ending, Work, Any]:
     """Run from `ts[0]`. Samples that are not reached hold the last state.
 
-    It also returns the `Record`, with the first steps in `table`, and the last `Motion`.
+    It also returns the last `Work`, whose record has the first steps in `table`, and `Motion`.
     """
-    (dae, y0, ts), (rtol, atol, *limits, _, _, warm) = inputs, settings
+    (dae, whole, ts), (rtol, atol, *limits, stop, _, _, warm) = inputs, settings
+    y0, extra = jnp.split(whole, [len(whole) - added(dae.guards)])
+    limits.append(stop if dae.guards is None else None)
     control: Any = StepControl  # Type checkers take its abstract `norm` for a field.
     control = control(
         rtol, atol, dae.breaks, ts[-1], plan.max_steps, *limits, refinement, warm is not None
@@ -189,7 +230,7 @@ def solve(
     term, h, resumed = DAETerm(dae, rtol, atol), settings.first_step, None
     if warm is not None:
         # A derivative needs a restart, since its own equations may have changed.
-        resumed = _resumed(plan, term, inputs, warm, warm.changed | (refinement is not None))
+        resumed = _resumed(plan, term, ts[0], y0, warm, warm.changed | (refinement is not None))
         h = warm.step
     solution: Any = diffrax.diffeqsolve(
         term,
@@ -200,13 +241,14 @@ def solve(
         y0,
         saveat=diffrax.SaveAt(t1=True, controller_state=True),
         stepsize_controller=control,
-        adjoint=_Rounds(term, ts, refinement, table, resumed, plan),
+        adjoint=_Rounds(term, control, stop, extra, ts, refinement, table, resumed, plan),
         max_steps=None,
         throw=False,
         controller_state=control.first(ts[0], y0, h),
     )
-    (factors, carried, _, record), last = solution.stats["work"], solution.controller_state
-    y, codes = solution.ys[0], diffrax.RESULTS
+    work, last, codes = solution.stats["work"], solution.controller_state, diffrax.RESULTS
+    (factors, carried, _, record, watch), latches = work, None
+    y = _whole(solution.ys[0], watch)
     reached = jnp.arange(len(ts)) < record.sampled
     samples = jnp.where(reached[:, None], record.samples, take(y, np.asarray(plan.saved, int)))
     report = Report(
@@ -223,5 +265,10 @@ def solve(
         factorisations=carried.cache.kept.factorisations,
         iterations=carried.cache.kept.iterations,
     )
+    if watch is not None and dae.guards is not None:
+        latches = watch.timers.latches._replace(cache=None)
+        fatal = dae.guards.triggers.fatal & jnp.isfinite(latches.acted)
+        chatter = jnp.append(False, fatal).argmax() - 1
+        report = report._replace(stopped=report.stopped & (chatter < 0), chatter=chatter)
     warm = warm and Warm(jax.tree.leaves((factors, carried)), last.wish, jnp.array(False))
-    return Outputs(samples, y), Ending(report, warm), record, last.motion
+    return Outputs(samples, y), Ending(report, warm, latches), work, last.motion

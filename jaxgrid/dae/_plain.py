@@ -159,6 +159,8 @@ def _sine(quarters: int, x: ShapeDtypeStruct, **_: Any) -> Loops:
 AS_LOOPS: dict[str, Callable[..., Loops]] = {
     "scatter": partial(_scatter, lambda _, new: new),
     "scatter-add": partial(_scatter, jnp.add),
+    "scatter-max": partial(_scatter, jnp.maximum),
+    "scatter-min": partial(_scatter, jnp.minimum),
     "reduce_sum": partial(_reduce, jnp.add),
     "reduce_max": partial(_reduce, jnp.maximum),
     "reduce_min": partial(_reduce, jnp.minimum),

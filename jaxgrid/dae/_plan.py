@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from jaxtyping import Array, Float
 
 from ..compiling import returned
+from ._guards import Latches
 from ._problem import Count, Flag, Scalar, Vector
 from ._solver import AbstractKvaerno
 
@@ -76,6 +77,9 @@ class Report(NamedTuple):
         rejected: Rejected steps.
         factorisations: Factorisations in accepted steps.
         iterations: Newton iterations in accepted steps.
+        acted: With `guards`, when each acted, or infinity; and with their `repeats`, a row for each
+            turn. It has derivatives.
+        chatter: With `guards`, the one that acted too often, or -1.
     """
 
     ok: Flag
@@ -88,6 +92,8 @@ class Report(NamedTuple):
     rejected: Count
     factorisations: Count
     iterations: Count
+    acted: Float[Array, "*turns guards"] | None = None
+    chatter: Count | None = None
 
 
 @returned
@@ -96,3 +102,4 @@ class Ending(NamedTuple):
 
     report: Report
     warm: Warm | None
+    latches: Latches | None

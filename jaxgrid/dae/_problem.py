@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from ..compiling import on_cpu
+from ._guards import AbstractGuards, Latches
 from ._inverse import invert
 
 Scalar: TypeAlias = Float[Array, ""]
@@ -102,6 +103,20 @@ class AbstractDAE(eqx.Module):
     @abc.abstractmethod
     def equations(self, piece: Count) -> AbstractEquations:
         """Return the equations in force once `piece` breaks have passed."""
+
+    @property
+    def guards(self) -> AbstractGuards | None:
+        """Its state events, if it has any."""
+        return None
+
+    @property
+    def latches(self) -> Latches | None:
+        """Their discrete state, which the DAE holds as one of its parts."""
+        return None
+
+    def settled(self, latches: Latches, piece: Count, t: Scalar) -> Latches:
+        """Return the latches with all that follows at once from a break or a switch at `t`."""
+        return latches
 
     def piece(self, t: Float[Array, "*times"]) -> Int[Array, "*times"]:
         """Count the breaks before `t`. A break's own time belongs to the piece that it ends."""

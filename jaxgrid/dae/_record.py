@@ -13,6 +13,7 @@ from ._clock import Time
 from ._control import Control
 from ._indexing import put
 from ._problem import Count, Flag, Mask, Vector, count_before
+from ._step import SHORTEST
 from ._tableau import polynomial
 
 _WINDOW = 32  # Samples that an accelerator writes at once.
@@ -28,10 +29,10 @@ class Taken(NamedTuple):
     K: Float[Array, "stages n"]
 
     @staticmethod
-    def table(rows: int, stages: int, n: int) -> "Taken":
-        """Return room for several."""
+    def table(rows: int, stages: int, n: int, added: int) -> "Taken":
+        """Return room for several, for `n` unknowns and what guards have `added` to the state."""
         flags = jnp.zeros(rows, bool), jnp.zeros((rows, n), bool)
-        return Taken(jnp.zeros((rows, n)), *flags, jnp.zeros((rows, stages, n)))
+        return Taken(jnp.zeros((rows, n + added)), *flags, jnp.zeros((rows, stages, n)))
 
 
 class Record(NamedTuple):
@@ -43,6 +44,7 @@ class Record(NamedTuple):
         checkpoints: For derivatives: the `extra` of each of those times, and the state every
             `stride` steps.
         taken: For derivatives too: the first steps, as many as it has room for.
+        lengths: Likewise those of a `Trail`, if there are guards.
     """
 
     samples: Float[Array, "times saved"]
@@ -50,6 +52,7 @@ class Record(NamedTuple):
     times: Float[Array, " max_steps+1"]
     checkpoints: tuple[Float[Array, " max_steps+1"], Float[Array, "checkpoints n"]] | None
     taken: Taken | None = None
+    lengths: Float[Array, " max_steps"] | None = None
 
     @staticmethod
     def empty(ts: Array, y0: Vector, n_saved: int, max_steps: int, stride: int | None) -> "Record":
@@ -67,9 +70,15 @@ class Record(NamedTuple):
         y1: Vector,
         ts: Float[Array, " times"],
         stride: int | None,
+        cut: tuple[Flag, Time] | None,
     ) -> "Record":
-        """Return the record with a step in it, if that is `accepted`."""
+        """Return the record with a step in it, if that is `accepted`. A switch may `cut` it."""
         n, checkpoints, h = step.steps + 1, self.checkpoints, step.end.since(step.start)
+        lengths = self.lengths
+        if cut is not None:
+            step = step._replace(end=cut[1])
+            if lengths is not None:
+                lengths = put(lengths, n - 1, accepted & cut[0], jnp.maximum(h, SHORTEST))
         if checkpoints is not None and stride is not None:
             checkpoints = (
                 put(checkpoints[0], n, accepted, step.end.extra),
@@ -91,4 +100,5 @@ class Record(NamedTuple):
         table = self.taken and jax.tree.map(
             lambda x, row: put(x, n - 1, accepted, row), self.taken, taken
         )
-        return Record(samples, due, put(self.times, n, accepted, step.end.t), checkpoints, table)
+        times = put(self.times, n, accepted, step.end.t)
+        return Record(samples, due, times, checkpoints, table, lengths)

@@ -1,6 +1,7 @@
 """A solve that is to be differentiated, and the record that it leaves for that."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,15 +15,17 @@ from jaxtyping import Array, Float
 
 from ..compiling import returned
 from ._clock import Time
+from ._guards import added
 from ._kernel import in_turn
 from ._loop import solve
 from ._newton import rms
 from ._plan import Ending, Plan, Settings
-from ._problem import Count, Flag, Scalar
+from ._problem import DAE, Count, Flag, Scalar
 from ._record import Taken
 from ._refinement import Refinement, accuracy
 from ._renewal import select
 from ._replay import Inputs, Outputs, Replay
+from ._shifts import Trail
 
 _KEPT_BYTES = 2**27  # For the stages of a run, or of a whole batch.
 _MORE_STEPS, _USUAL_STEPS = 4, 20_000  # A low `max_steps` is raised by that factor, up to this.
@@ -44,6 +47,7 @@ class Recording(NamedTuple):
     share: Scalar
     checkpoints: Float[Array, "checkpoints n"] | None
     kept: Count
+    trail: Trail | None
     table: Taken | None
 
 
@@ -51,7 +55,8 @@ class Nudge(eqx.Module):
     """The pilot of a DAE that may be at rest throughout: its arguments and its start are moved."""
 
     def __call__(self, inputs: Inputs, settings: Settings) -> tuple[Flag, Inputs]:
-        (dae, y0, ts), random = inputs, np.random.default_rng(0)
+        (dae, whole, ts), random = inputs, np.random.default_rng(0)
+        y0, extra = jnp.split(whole, [len(whole) - added(dae.guards)])
 
         def moved(x: Any) -> Any:
             if not eqx.is_inexact_array(x):
@@ -66,13 +71,17 @@ class Nudge(eqx.Module):
             return rms(dae.equations(piece).rhs(t, y0) / allowed)
 
         resting = lax.map(drift, jnp.arange(len(dae.breaks) + 1)).max() * (ts[-1] - ts[0]) < 1
-        if getattr(dae, "args", None) is not None:
-            dae = eqx.tree_at(lambda dae: dae.args, dae, replace_fn=partial(jax.tree.map, moved))
-        return resting, Inputs(dae, moved(y0), ts)
+
+        def with_moved_args(x: Any) -> Any:
+            return replace(x, args=jax.tree.map(moved, x.args)) if isinstance(x, DAE) else x
+
+        dae = jax.tree.map(with_moved_args, dae, is_leaf=lambda x: isinstance(x, DAE))
+        return resting, Inputs(dae, jnp.append(moved(y0), extra), ts)
 
 
-def _step_bytes(plan: Plan, y0: Any) -> int:
-    return y0.size * (1 + y0.dtype.itemsize * (plan.solver.tableau.stages + 1))
+def _step_bytes(plan: Plan, inputs: Inputs) -> int:
+    y0, n = inputs.y0, inputs.y0.size - added(inputs.dae.guards)
+    return n + y0.dtype.itemsize * (n * plan.solver.tableau.stages + y0.size)
 
 
 def _for_derivatives(plan: Plan) -> Plan:
@@ -84,14 +93,15 @@ def _for_derivatives(plan: Plan) -> Plan:
     return plan._replace(max_steps=steps, stride=stride)
 
 
-def _room(plan: Plan, y0: Any) -> int:
+def _room(plan: Plan, inputs: Inputs) -> int:
     """Return for how many steps the stages are kept."""
-    return min(plan.room, _for_derivatives(plan).max_steps, _KEPT_BYTES // _step_bytes(plan, y0))
+    return min(plan.room, _for_derivatives(plan).max_steps, _KEPT_BYTES // _step_bytes(plan, inputs))
 
 
-def _table(plan: Plan, y0: Any) -> Taken | None:
-    room = _room(plan, y0)
-    return Taken.table(room, plan.solver.tableau.stages, len(y0)) if room else None
+def _table(plan: Plan, inputs: Inputs) -> Taken | None:
+    room, extra = _room(plan, inputs), added(inputs.dae.guards)
+    stages, n = plan.solver.tableau.stages, len(inputs.y0) - extra
+    return Taken.table(room, stages, n, extra) if room else None
 
 
 def _level(settings: Settings) -> Scalar:
@@ -99,20 +109,23 @@ def _level(settings: Settings) -> Scalar:
 
 
 def _recorded(plan: Plan, inputs: Inputs, settings: Settings) -> tuple[Any, Recording]:
-    finer, table = _for_derivatives(plan), _table(plan, inputs.y0)
+    finer, table = _for_derivatives(plan), _table(plan, inputs)
     refinement = Refinement(
         _level(settings), settings.origin, jnp.zeros(()), 1e3 * settings.min_step
     )
 
     @jax.jit
     def run(inputs: Inputs, refinement: Refinement, table: Taken | None) -> tuple[Any, Recording]:
-        outputs, ending, record, motion = solve(finer, inputs, settings, refinement, table)
-        report, kept = ending.report, jnp.asarray(_room(plan, inputs.y0), int)
+        outputs, ending, work, motion = solve(finer, inputs, settings, refinement, table)
+        report, kept = ending.report, jnp.asarray(_room(plan, inputs), int)
+        record: Any = work.record
         extras, checkpoints = record.checkpoints
+        latches: Any = ending.latches
+        trail = work.watch and Trail(latches, work.watch.timers.marks, record.lengths)
         times, share = report.step_times, refinement.share(motion)
         shown = times[: plan.max_steps + 1].at[-1].set(report.t)
         return (outputs, ending._replace(report=report._replace(step_times=shown))), Recording(
-            report.ok, report.steps, times, extras, share, checkpoints, kept, record.taken
+            report.ok, report.steps, times, extras, share, checkpoints, kept, trail, record.taken
         )
 
     if settings.pilot is None:
@@ -142,7 +155,7 @@ def recorded(
 
 def room_for_batch(plan: Plan, inputs: Inputs, _: Settings) -> float:
     """Return for how many members of a batch the stages can be kept."""
-    size = _room(plan, inputs.y0) * _step_bytes(plan, inputs.y0)
+    size = _room(plan, inputs) * _step_bytes(plan, inputs)
     return _KEPT_BYTES // size if size else math.inf
 
 
@@ -172,6 +185,7 @@ def replay(plan: Plan, inputs: Inputs, settings: Settings, record: Recording) ->
         record.checkpoints,
         record.table,
         record.kept,
+        record.trail,
         plan.solver,
         stride,
         plan.saved,

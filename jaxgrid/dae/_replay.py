@@ -24,6 +24,7 @@ from jaxtyping import Array, Float
 
 from ..compiling import on_cpu, returned
 from ._clock import Time
+from ._guards import added, latched
 from ._problem import (
     AbstractDAE,
     AbstractEquations,
@@ -37,6 +38,7 @@ from ._problem import (
 )
 from ._record import Taken
 from ._renewal import select
+from ._shifts import Ended, Trail, shift, shifted
 from ._solver import AbstractKvaerno, Carried, DAETerm
 from ._stages import Cache
 from ._step import Step
@@ -48,7 +50,7 @@ Piece: TypeAlias = tuple[Scalar, Scalar, Float[Array, "5 saved"]]
 
 
 class Inputs(NamedTuple):
-    """Everything that a solve is differentiable in."""
+    """Everything that a solve is differentiable in. `y0` includes what any guards add."""
 
     dae: AbstractDAE
     y0: Vector
@@ -166,6 +168,7 @@ class Replay(eqx.Module):
     checkpoints: Float[Array, "checkpoints n"] | None
     table: Taken | None
     kept: Count
+    trail: Trail | None
     solver: AbstractKvaerno = eqx.field(static=True)
     stride: int = eqx.field(static=True)
     saved: tuple[int, ...] = eqx.field(static=True)
@@ -186,30 +189,62 @@ class Replay(eqx.Module):
         start, end = (jax.tree.map(lambda x, i=i: x[i], self.times) for i in (n, n + 1))
         breaks = self.inputs.dae.breaks
         passed = [count_before(breaks, start.t, inclusive) for inclusive in (False, True)]
-        return jnp.where(n == 0, *passed), start, end.since(start)
+        h = end.since(start)
+        if self.trail is not None:
+            h = jnp.where(self.trail.lengths[n] > 0, self.trail.lengths[n], h)
+        return jnp.where(n == 0, *passed), start, h
+
+    def unknowns(self) -> int:
+        return len(self.inputs.y0) - added(self.inputs.dae.guards)
+
+    def _in_force(self, n: Count, dae: AbstractDAE) -> AbstractDAE:
+        """Return the DAE with the switches that were made before step `n`."""
+        latches = self.trail and self.trail.latches
+        return latched(dae, latches and latches.after(latches.made <= self.times.t[n]))
+
+    def _watching(self, step: Step, dae: AbstractDAE, y: Vector) -> Step:
+        return step if dae.guards is None else replace(step, watched=(dae.guards, y[len(step.y0) :]))
 
     def step(self, n: Count, taken: Taken, dae: Any, ends: Array, y: Vector) -> Step:
         """Return step `n` as a function of the DAE, the first and last time, and its start.
 
         A step keeps its place between the two breaks around it, which gives the derivative in a
-        break's time.
+        break's time. A switch counts as a break for the steps after it.
         """
-        dae = eqx.combine(dae, self.inputs.dae)
+        dae = self._in_force(n, eqx.combine(dae, self.inputs.dae))
         piece, start, h = self._span(n)
         inner = jnp.where(dae.breaks < ends[0], ends[0], dae.breaks)
         knots = jnp.concatenate([ends[:1], jnp.where(inner < ends[1], inner, ends[1]), ends[1:]])
         a, b = knots[piece], knots[piece + 1]
+        if dae.guards is not None and dae.latches is not None:
+            made = dae.latches.made
+            cuts = jnp.isfinite(made) & (dae.guards.triggers.owner >= 0)
+            latest = jnp.max(jnp.where(cuts, made, -jnp.inf), initial=-jnp.inf)
+            a = jnp.where(latest > a, lax.stop_gradient(latest) + shift(y[-1]), a)
         a0, b0 = lax.stop_gradient((a, b))
         stretch = ((b - b0) - (a - a0)) / jnp.where(b0 > a0, b0 - a0, 1)
         t0 = start.t + (a - a0) + stretch * start.since(Time.at(a0))
         h = h + stretch * jnp.where(b0 > a0, h, 1)
-        equations = dae.equations(piece)
-        return Step.begin(self.solver.tableau, equations, t0, h, y, taken.restart, taken.free)
+        equations, own = dae.equations(piece), y[: self.unknowns()]
+        step = Step.begin(self.solver.tableau, equations, t0, h, own, taken.restart, taken.free)
+        return self._watching(step, dae, y)
 
-    def finish(self, step: Step, U: Rows) -> tuple[Vector, Vector, Piece]:
+    def _end(self, n: Count, step: Step, K: Array) -> tuple[Vector, Array | None]:
+        """Return the state after step `n`, and the filters' outputs over it."""
+        if self.trail is None or (first := self.inputs.dae.latches) is None:
+            return step.end(K), None
+        start, end = (jax.tree.map(lambda x, i=i: x[i], self.times) for i in (n, n + 1))
+        length, (guards, extra) = self.trail.lengths[n], step.watched
+        share = jnp.where(length > 0, end.since(start) / length, 1)
+        ended = Ended(n, length > 0, end.t, share)
+        filtered, share, extra = shifted(guards, step, K, extra, self.trail, first.picked, ended)
+        return jnp.append(jnp.where(ended.cut, step.at(K, share), step.end(K)), extra), filtered
+
+    def finish(self, n: Count, step: Step, U: Rows) -> tuple[Vector, Vector, Piece]:
         """Return the next state, the next first slope, and the step's piece of the solution."""
         step, K = replace(step, y0=step.y0 + kicked(step, U[-1])), U[:-1]
-        return step.end(K), K[-1], (step.t0, step.h, step.curve(K, np.asarray(self.saved, int)))
+        y, filtered = self._end(n, step, K)
+        return y, K[-1], (step.t0, step.h, step.sampled(K, self.saved, filtered))
 
     def sample(self, n: Count, piece: Piece, t: Scalar) -> Float[Array, " saved"]:
         t0, h, curve = piece
@@ -233,7 +268,7 @@ class Replay(eqx.Module):
 
     def _unstarted(self) -> tuple[AbstractFactors, Carried]:
         dae, y0, ts = self.inputs
-        return self.solver.blank(DAETerm(dae, *self.tolerances), ts[0], y0)
+        return self.solver.blank(DAETerm(dae, *self.tolerances), ts[0], y0[: self.unknowns()])
 
     def _head(self) -> tuple[Count, Count]:
         """Return the steps of the first stretch, which is the table's, and those of all."""
@@ -246,8 +281,8 @@ class Replay(eqx.Module):
 
     def spare(self) -> Taken | None:
         """Return room for a stretch that is solved again."""
-        stages, n = self.solver.tableau.stages, len(self.inputs.y0)
-        return None if self.checkpoints is None else Taken.table(self.stride, stages, n)
+        sizes = self.solver.tableau.stages, self.unknowns(), added(self.inputs.dae.guards)
+        return None if self.checkpoints is None else Taken.table(self.stride, *sizes)
 
     def stretch(self, index: Count, spare: Any) -> tuple[Stretch, Taken | None]:
         """Return a stretch, and the `spare` table with any steps that were taken again for it."""
@@ -257,13 +292,16 @@ class Replay(eqx.Module):
 
         def retake(i: Count, state: Any) -> Any:
             (y, carried, spare), wanted = state, start + i < self.steps
-            piece, begin, h = self._span(start + i)
+            (piece, begin, h), n = self._span(start + i), start + i
+            term = DAETerm(self._in_force(n, dae), *self.tolerances)
             step, factors, progress = self.solver.advance(
-                DAETerm(dae, *self.tolerances), piece, begin.t, h, y, carried, wanted
+                term, piece, begin.t, h, y[: self.unknowns()], carried, wanted
             )
             taken = Taken(y, step.restart, step.free, progress.K)
             spare = jax.tree.map(lambda rows, x: rows.at[i].set(x), spare, taken)
-            y = jnp.where(wanted, step.end(progress.K), y)
+            y = jnp.where(wanted, self._end(n, self._watching(step, dae, y), progress.K)[0], y)
+            if self.trail is not None:  # The step after a switch restarts.
+                piece = jnp.where(self.trail.lengths[n] > 0, -1, piece)
             return y, (factors, Carried.after(progress, piece)), spare
 
         if self.checkpoints is not None:

@@ -114,11 +114,11 @@ def _over_stretches(
 
 def _unpushed(replay: Replay, d_y: Vector) -> Pushed:
     piece = jnp.zeros(()), jnp.zeros(()), jnp.zeros((5, len(replay.saved)))
-    return Pushed(d_y, jnp.zeros_like(d_y), piece)
+    return Pushed(d_y, jnp.zeros(replay.unknowns()), piece)
 
 
 def _unpulled(replay: Replay, g: Outputs) -> Pulled:
-    return Pulled(zeros_like(replay.varied())._replace(y0=g.last), jnp.zeros_like(g.last))
+    return Pulled(zeros_like(replay.varied())._replace(y0=g.last), jnp.zeros(replay.unknowns()))
 
 
 def _written(replay: Replay, n: Count, row: Callable[[Count], Array], samples: Array) -> Array:
@@ -202,7 +202,7 @@ def _forward_tangent(replay: Replay, change: Inputs, seeds: tuple[Inputs, Inputs
 def _reverse_tangent(replay: Replay, change: Inputs, gs: tuple[Outputs, Outputs]) -> Inputs:
     """Carry the tangent to the start of the last stretch; then take each forwards and backwards."""
     replay, seeds = _as_far_as_read(replay, *gs), [g.samples for g in gs]
-    last, n = replay.stretches() - 1, len(change.y0)
+    last, n = replay.stretches() - 1, replay.unknowns()
 
     def sweep(turn: Count, stretch: Stretch, state: Any) -> Any:
         (starts, rows, pair, factored), index = state, last - abs(turn - last)
@@ -227,7 +227,7 @@ def _reverse_tangent(replay: Replay, change: Inputs, gs: tuple[Outputs, Outputs]
 
     room = max(replay.stride, 0 if replay.table is None else len(replay.table.y))
     rows = (
-        lax.empty((room, n), float),
+        lax.empty((room, len(change.y0)), float),
         lax.empty((room, replay.solver.tableau.stages + 1, n), float),
     )
     starts = jnp.tile(change.y0, (2 + len(replay.times.t) // replay.stride, 1))

@@ -34,9 +34,9 @@ from ._problem import (
     Scalar,
     Vector,
 )
-from ._tableau import Tableau
+from ._tableau import Tableau, polynomial
 
-_SHORTEST = 1e-13  # A step of no length, up to a break at the very start, is taken as this long.
+SHORTEST = 1e-13  # A step of no length, up to a break at the very start, is taken as this long.
 
 
 def _table(coefficients: Float[np.ndarray, "..."]) -> Array:
@@ -52,6 +52,7 @@ class Step(eqx.Module):
         restart: Whether stage 0 is solved for.
         free: The unknowns that move in this step: active, and not held at a bound.
         bounds: The non-windup bounds at its start.
+        watched: In a replay: any guards, and their part of the state.
     """
 
     equations: AbstractEquations
@@ -62,6 +63,7 @@ class Step(eqx.Module):
     free: Mask
     bounds: tuple[Vector, Vector] | None
     tableau: Tableau = eqx.field(static=True)
+    watched: Any = None
 
     @staticmethod
     def begin(
@@ -77,7 +79,7 @@ class Step(eqx.Module):
         bounds = equations.bounds(t0, y)
         if bounds is not None:
             y = jnp.where(y < bounds[0], bounds[0], jnp.where(y > bounds[1], bounds[1], y))
-        h = h + lax.stop_gradient(jnp.maximum(_SHORTEST - h, 0))
+        h = h + lax.stop_gradient(jnp.maximum(SHORTEST - h, 0))
         free = equations.active() if free is None else free
         return Step(equations, t0, h, y, restart, free, lax.stop_gradient(bounds), tableau)
 
@@ -149,18 +151,35 @@ class Step(eqx.Module):
         """Return the state at the end of the step."""
         return self.start(K) + self.h * self._combine(self.tableau.solution, K)
 
-    def curve(
-        self, K: Float[Array, "stages n"], saved: Int[np.ndarray, " saved"]
-    ) -> Float[Array, "5 saved"]:
-        """Return the coefficients of the dense output of some unknowns."""
+    def _powers(self, K: Float[Array, "stages n"]) -> Float[Array, "4 stages"]:
         tableau = self.tableau
         # After a restart, algebraic rows have no first slope, and that of stiff rows is far too
         # steep to interpolate with. The stage values give one that suits both.
         first, last = np.eye(len(K))[[0, -1]]
         k0 = jnp.where(self.restart, _table(tableau.first_slope), first)
         q, mean = jnp.where(self.restart, 0, _table(tableau.quartic)), _table(tableau.solution)
-        powers = jnp.stack([k0, 3 * mean - 2 * k0 - last + q, k0 + last - 2 * mean - 2 * q, q])
-        return take(jnp.vstack([self.start(K), self.h * self._combine(powers, K)]).T, saved).T
+        return jnp.stack([k0, 3 * mean - 2 * k0 - last + q, k0 + last - 2 * mean - 2 * q, q])
+
+    def curve(
+        self, K: Float[Array, "stages n"], saved: Int[np.ndarray, " saved"]
+    ) -> Float[Array, "5 saved"]:
+        """Return the coefficients of the dense output of some unknowns."""
+        rises = self.h * self._combine(self._powers(K), K)
+        return take(jnp.vstack([self.start(K), rises]).T, saved).T
+
+    def at(self, K: Float[Array, "stages n"], share: Scalar) -> Vector:
+        """Return the dense output at a share of the step."""
+        return self.start(K) + self.h * self._combine(share * polynomial(self._powers(K), share), K)
+
+    def sampled(
+        self, K: Float[Array, "stages n"], saved: tuple[int, ...], filtered: Array | None
+    ) -> Float[Array, "5 saved"]:
+        """Return `curve`, where positions past the unknowns stand for the filters' outputs."""
+        index, n = np.asarray(saved, int), len(self.y0)
+        if filtered is None or not (own := index < n).size or own.all():
+            return self.curve(K, index)
+        both = jnp.hstack([self.curve(K, index[own]), filtered])
+        return take(both.T, np.where(own, np.cumsum(own) - 1, own.sum() + index - n)).T
 
     def error(self, K: Float[Array, "stages n"]) -> Vector:
         """Return the difference between the two embedded solutions."""

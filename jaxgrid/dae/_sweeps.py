@@ -153,7 +153,7 @@ class Tangent(AbstractSweep):
 
     def _end(self, step: Step, U: Rows, d_parts: Any, X: Rows) -> Pushed:
         def finish(parts: Any, U: Rows) -> Any:
-            return self.replay.finish(with_parts(step, parts), U)
+            return self.replay.finish(self.n, with_parts(step, parts), U)
 
         return Pushed(*jax.jvp(finish, (real_parts(step), U), (d_parts, X))[1])
 
@@ -171,7 +171,8 @@ class Tangent(AbstractSweep):
 
     def piece(self, point: Point) -> Any:
         """Return the step's piece of the solution."""
-        return self.replay.finish(self._made(point.dae, point.ts[_ENDS], point.y)[1], point.U)[2]
+        step = self._made(point.dae, point.ts[_ENDS], point.y)[1]
+        return self.replay.finish(self.n, step, point.U)[2]
 
 
 class Pulled(NamedTuple):
@@ -190,7 +191,7 @@ class Adjoint(AbstractSweep):
         """Return what `_open` does, whose last part is the cotangents of the step and the times."""
         replay, (parts, step) = self.replay, self._made(point.dae, point.ts[_ENDS], point.y)
         (_, _, piece), pull = jax.vjp(
-            lambda parts, U: replay.finish(with_parts(step, parts), U), parts, point.U
+            lambda parts, U: replay.finish(self.n, with_parts(step, parts), U), parts, point.U
         )
 
         def sample(j: Count, due: Any, state: Any) -> Any:
