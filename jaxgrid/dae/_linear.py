@@ -24,13 +24,6 @@ Factored: TypeAlias = tuple[AbstractFactors, Cache]
 _LEAST_RATE = 0.03  # What an iteration is taken to contract by at best, until that is measured.
 
 
-class Solved(NamedTuple):
-    """A solution; and if that is of the transpose, the cotangents of the stages' points."""
-
-    X: Rows
-    pulled: Float[Array, "stages n"] | None
-
-
 class _Progress(NamedTuple):
     """How far the stages have been solved.
 
@@ -155,10 +148,9 @@ class Linearised(NamedTuple):
         X, first = X.at[0].set(self.rhs[0]), jnp.where(self.step.restart, -1, 1).astype(int)
         return self._begin(factors, X, None, first, cache, wanted)
 
-    def result(self, progress: _Progress) -> Solved:
+    def result(self, progress: _Progress) -> Rows:
         """Return the solution. Without a restart, the first row is an identity."""
-        X = put(progress.X, 0, self.transposed & ~self.step.restart, progress.given)
-        return Solved(X, progress.pulled)
+        return put(progress.X, 0, self.transposed & ~self.step.restart, progress.given)
 
     def solve(self, factors: AbstractFactors, progress: _Progress) -> tuple[_Progress, Factored]:
         """Go from the `start` to the end, and return the factors as that leaves them too."""

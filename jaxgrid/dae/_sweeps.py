@@ -19,7 +19,7 @@ from jaxtyping import Array
 
 from ._corners import with_corners
 from ._kernel import in_kernel
-from ._linear import Factored, Linearised, Solved
+from ._linear import Factored, Linearised
 from ._problem import Count
 from ._record import Taken
 from ._renewal import select
@@ -70,7 +70,7 @@ class AbstractSweep(abc.ABC):
         """Return the step, its points, the right-hand side, and what `_close` needs besides."""
 
     @abc.abstractmethod
-    def _close(self, step: Step, points: Any, opened: Any, carried: Any, solved: Solved) -> Any:
+    def _close(self, step: Step, points: Any, opened: Any, carried: Any, X: Rows) -> Any:
         """Return what is carried on."""
 
     @abc.abstractmethod
@@ -95,9 +95,9 @@ class AbstractSweep(abc.ABC):
             return given, opened, system(*given).start(factored, wanted)
 
         def end(progress: Any) -> tuple[Any, Rows]:
-            solved = system(*given).result(progress)
-            new = self._close(*given[:2], opened, carried, solved)
-            return select(wanted, new if extra is None else add(new, extra[1]), carried), solved.X
+            X = system(*given).result(progress)
+            new = self._close(*given[:2], opened, carried, X)
+            return select(wanted, new if extra is None else add(new, extra[1]), carried), X
 
         given, opened, progress = in_kernel(begin)
         progress, factored = system(*given).solve(factored[0], progress)
@@ -160,10 +160,8 @@ class Tangent(AbstractSweep):
     def _open(self, seed: Inputs, carried: Pushed) -> tuple[Step, Any, Rows, Any]:
         return self._begin(self.point, seed, carried, None)
 
-    def _close(
-        self, step: Step, points: Any, opened: Any, carried: Pushed, solved: Solved
-    ) -> Pushed:
-        return self._end(step, self.point.U, opened, solved.X)
+    def _close(self, step: Step, points: Any, opened: Any, carried: Pushed, X: Rows) -> Pushed:
+        return self._end(step, self.point.U, opened, X)
 
     def _whole(self, point: Point, seed: Inputs, carried: Pushed, X: Rows) -> tuple[Rows, Pushed]:
         step, _, left, d_parts = self._begin(point, seed, carried, X)
@@ -203,31 +201,32 @@ class Adjoint(AbstractSweep):
         return step, stage_points(step, point.U), g_U, (g_parts, g_ts)
 
     def _end(
-        self, point: Point, step: Step, points: Any, opened: Any, carried: Pulled, solved: Solved
+        self, point: Point, begun: Any, carried: Pulled, X: Rows, exact: bool
     ) -> tuple[Rows, Pulled]:
         """Pull the multipliers back to the step's unknowns, and to the inputs.
 
-        If the solution lacks the cotangents of the points, they are found here, in exact form.
+        The points' cotangents are found anew from `X`, so that they cancel those of the parameters
+        exactly where those only move the operating point. The `exact` form serves a second
+        derivative too.
         """
-        (g_parts, g_ts), (X, pulled), parts = opened, solved, real_parts(step)
-        exact = pulled is None
+        step, points, (g_parts, g_ts) = begun
+        parts = real_parts(step)
         rate = with_corners(step, point.U) if exact else free_rate
 
         def accumulate(i: Count, total: Any) -> Any:
             (row, own), (g_equations, g_times, g_points) = term_places(i, len(X)), total
             at = parts.equations, points[0][own], points[1][own]
             g_own, g_t, g_y = jax.vjp(_term(step, i, rate), *at)[1](-X[row])
-            g_points = g_points.at[own].add(g_y) if exact else None
+            g_points = g_points.at[own].add(g_y)
             return add(g_equations, g_own), g_times + g_t * (np.arange(len(X)) == own), g_points
 
         def explicit(parts: Any, U: Rows) -> Any:
             own = with_parts(step, parts)
             return explicit_rows(own, U), parts.equations, *stage_points(own, U)
 
-        total = zeros_like((parts.equations, points[0], X if exact else None))
-        *total, g_points = lax.fori_loop(first_term(step, exact), len(X) - 1, accumulate, total)
-        g_points = g_points if exact else jnp.pad(pulled, ((0, 1), (0, 0)))
-        g_own, g_U = jax.vjp(explicit, parts, point.U)[1]((-X, *total, g_points))
+        total = zeros_like((parts.equations, points[0], X))
+        total = lax.fori_loop(first_term(step, exact), len(X) - 1, accumulate, total)
+        g_own, g_U = jax.vjp(explicit, parts, point.U)[1]((-X, *total))
         pull = jax.vjp(self._made, point.dae, point.ts[_ENDS], point.y, has_aux=True)[1]
         g_dae, g_ends, g_y = pull(add(g_parts, g_own))
         inputs = Inputs(add(carried.inputs.dae, g_dae), g_y, g_ts.at[_ENDS].add(g_ends))
@@ -236,12 +235,10 @@ class Adjoint(AbstractSweep):
     def _open(self, seed: Array, carried: Pulled) -> tuple[Step, Any, Rows, Any]:
         return self._begin(self.point, seed, carried)
 
-    def _close(
-        self, step: Step, points: Any, opened: Any, carried: Pulled, solved: Solved
-    ) -> Pulled:
-        return self._end(self.point, step, points, opened, carried, solved)[1]
+    def _close(self, step: Step, points: Any, opened: Any, carried: Pulled, X: Rows) -> Pulled:
+        return self._end(self.point, (step, points, opened), carried, X, False)[1]
 
     def _whole(self, point: Point, seed: Array, carried: Pulled, X: Rows) -> Any:
         step, points, g_U, opened = self._begin(point, seed, carried)
-        taken, carried = self._end(point, step, points, opened, carried, Solved(X, None))
+        taken, carried = self._end(point, (step, points, opened), carried, X, True)
         return g_U + taken, carried

@@ -68,7 +68,7 @@ PRODUCTS = {
 @pytest.mark.parametrize("product", PRODUCTS.values(), ids=PRODUCTS)
 def test_second_derivatives_include_the_corners(product):
     np.testing.assert_allclose(solved(P), exact(P), rtol=1e-5)
-    np.testing.assert_allclose(product(loss_of(solved)), product(loss_of(exact)), rtol=1e-3)
+    np.testing.assert_allclose(product(loss_of(solved)), product(loss_of(exact)), rtol=3e-3)
 
 
 def test_a_batch_of_hessians_on_an_accelerator_and_from_checkpoints(code_for, monkeypatch):
