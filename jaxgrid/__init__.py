@@ -20,8 +20,10 @@ from .grid.assembly import Equations, System
 from .grid.case import (
     Bus,
     Generator,
+    GeneratorRelay,
     Line,
     Load,
+    LoadRelay,
     Shunt,
     Terminal,
     ThreeWindingTransformer,
@@ -30,7 +32,19 @@ from .grid.case import (
     Winding,
 )
 from .grid.flow import PowerFlow
-from .grid.run import BusFault, Step, Stepper, StepperState, TripBranch, TripGenerator, simulate
+from .grid.run import (
+    BusFault,
+    Relay,
+    RideThrough,
+    ShedLoad,
+    Step,
+    Stepper,
+    StepperState,
+    TripBranch,
+    TripGenerator,
+    TripLoad,
+    simulate,
+)
 from .hybrid._models import NeuralDevice, NeuralPart
 from .identification._identify import identify
 from .identification._record import Record
@@ -47,14 +61,19 @@ __all__ = [
     "Case",
     "Equations",
     "Generator",
+    "GeneratorRelay",
     "Line",
     "Load",
+    "LoadRelay",
     "Modes",
     "NeuralDevice",
     "NeuralPart",
     "Playback",
     "PowerFlow",
     "Record",
+    "Relay",
+    "RideThrough",
+    "ShedLoad",
     "Shunt",
     "SimulationError",
     "Solution",
@@ -71,6 +90,7 @@ __all__ = [
     "Transformer",
     "TripBranch",
     "TripGenerator",
+    "TripLoad",
     "Unit",
     "Winding",
     "calibrate",

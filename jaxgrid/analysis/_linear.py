@@ -121,6 +121,8 @@ def linearise(
         )
     driven = tuple(varying_position(layout, path) for path in inputs)
     selection = choose(layout, outputs, None) if outputs else None
+    if selection is not None and selection.measures:
+        raise ValueError("A linear model has no frequency of a bus. Use its `voltage_angle`.")
     mass, jacobian = _jacobian(layout, driven, selection, start(system))
     if is_known(jacobian):
         mass, jacobian = np.asarray(mass), np.asarray(jacobian)

@@ -23,6 +23,7 @@ from ..grid.run import (
     TripGenerator,
     frequency_signals,
     islands_of,
+    load_power,
     resolve,
     simulate,
 )
@@ -72,8 +73,9 @@ class _Contingency(eqx.Module):
         lowest = jnp.where(cleared & targets["watched"][:, None], sol[voltages], jnp.inf).min(1)
         first, last = sol[voltages][:, 0], sol[voltages][:, -1]
         collapsed = sol.ok & (targets["watched"] & (last < COLLAPSED * first)).any()
-        assert sol.step_times is not None
-        return {
+        assert sol.step_times is not None and sol.shed is not None
+        tripped = {"shed": sol.shed, "relays": jnp.isfinite(sol.fired).sum()}
+        return (tripped if sol.fired.size else {}) | {
             "nadir": nadir(speeds, signals),
             "rocof": rocof(speeds, signals),
             "lowest_voltage": jnp.where(failed, 0, lowest.min()),
@@ -128,17 +130,20 @@ def _targets(system: System, candidates: dict[str, tuple[str, int]]) -> dict[str
 
 
 def _ranked(
-    layout: Layout, names: list[str], watched: np.ndarray, result: SweepResult
+    system: System, names: list[str], watched: np.ndarray, result: SweepResult
 ) -> "pd.DataFrame":
     import pandas as pd
 
-    buses = np.array(layout.topology.buses)
-    columns = result.values | {
+    layout, buses = system._layout, np.array(system._layout.topology.buses)
+    cut_off = ~watched[:, layout.bus[[*layout.loads.values()]]]
+    columns = {"shed": cut_off @ np.asarray(load_power(layout, start(system)))} | result.values
+    columns |= {
         "lowest_bus": buses[result.values["lowest_bus"]],
         "islanded": sum(not is_star_point(b) for b in buses) - watched.sum(1),
     }
     order = ["nadir", "rocof", "lowest_voltage", "lowest_bus"]
-    order += ["lost_synchronism", "islanded", "failed", "end", "voltage_collapse"]
+    order += ["lost_synchronism", "islanded", "failed", "end", "voltage_collapse", "shed"]
+    order += ["relays"] * ("relays" in columns)
     table = pd.DataFrame({k: columns[k] for k in order}, pd.Index(names, name="contingency"))
     depth = np.where(columns["voltage_collapse"], columns["lowest_voltage"], np.inf)
     ranks = np.lexsort([columns["nadir"], depth, ~columns["failed"], ~columns["lost_synchronism"]])
@@ -183,8 +188,9 @@ def screen(
         A row for each name: runs that `lost_synchronism`, `failed` or end in a `voltage_collapse`
         come first, and then the lowest `nadir`, Hz. In a collapse, a bus ends below 80% of its
         starting voltage. `rocof` is in Hz/s. `lowest_voltage`, pu, is at `lowest_bus`, and for a
-        fault after it clears. `islanded` counts the buses cut off. All hold up to `end`, s, but a
-        run that failed has the worst values possible.
+        fault after it clears. `islanded` counts the buses cut off, and `shed` is the load lost,
+        MW. If the system has relays, `relays` counts those that fired. All hold up to `end`, s, but
+        a run that failed has the worst values possible.
     """
     require_float64("A screen")
     system._check_single("A screen")
@@ -205,7 +211,7 @@ def screen(
     settings = {"clear": clear, "r": r, "x": x, "max_angle": max_angle, "rtol": rtol, "atol": atol}
     ts: Any = np.arange(round(until / dt) + 1) * dt
     run = _Contingency(system, ts, {k: np.asarray(v, float) for k, v in settings.items()})
-    ranked = partial(_ranked, layout, list(candidates), targets["watched"])
+    ranked = partial(_ranked, system, list(candidates), targets["watched"])
     highest = np.hypot(*jax.tree.leaves(layout.voltage(steady))).max()
     completed = partial(_with_collapse, COLLAPSED * highest)
     with converting("the table of the finished contingencies", ranked):

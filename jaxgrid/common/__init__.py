@@ -16,7 +16,7 @@ from ._errors import (
     require_float64,
 )
 from ._interrupt import converting, finished_work, keeping, uninterrupted
-from ._names import Patterns, as_patterns, is_pattern, matches, select, unknown
+from ._names import Patterns, UnknownNameError, as_patterns, is_pattern, matches, select, unknown
 from ._progress import progress
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "SimulationError",
     "StartError",
     "Text",
+    "UnknownNameError",
     "arrays_of",
     "as_floats",
     "as_key",

@@ -112,7 +112,10 @@ class _Rounds(diffrax.AbstractAdjoint):
     def _begin(
         self, carried: Carried, watch: Watch | None, control: Control, y: Vector, wanted: Flag
     ) -> tuple[Step, Progress]:
-        h, term = control.end.since(control.start), latched(self.term, watch and watch.timers.latches)
+        h, term = (
+            control.end.since(control.start),
+            latched(self.term, watch and watch.timers.latches),
+        )
         step = self.plan.solver.begin(term, control.piece, control.start.t, h, y, carried)
         return step, begin_stages(
             step, self._weights(control, y), carried.slope, carried.rhs, carried.cache, wanted
@@ -122,7 +125,9 @@ class _Rounds(diffrax.AbstractAdjoint):
         """Return diffrax's state after an accepted step, which may end early and at `y`."""
         guards: Any = self.term.dae.guards
         control, codes = state.controller_state, diffrax.RESULTS
-        control = select(seen.cut, self.control.resumed(control, seen.end, guards.first_step), control)
+        control = select(
+            seen.cut, self.control.resumed(control, seen.end, guards.first_step), control
+        )
         y, stops = jnp.where(seen.cut, y, state.y), watch.chatter(guards.triggers)
         if self.stop is not None:
             stops |= latched(self.stop, watch.timers.latches.after(True))(seen.end.t, y)

@@ -95,7 +95,9 @@ def _for_derivatives(plan: Plan) -> Plan:
 
 def _room(plan: Plan, inputs: Inputs) -> int:
     """Return for how many steps the stages are kept."""
-    return min(plan.room, _for_derivatives(plan).max_steps, _KEPT_BYTES // _step_bytes(plan, inputs))
+    return min(
+        plan.room, _for_derivatives(plan).max_steps, _KEPT_BYTES // _step_bytes(plan, inputs)
+    )
 
 
 def _table(plan: Plan, inputs: Inputs) -> Taken | None:

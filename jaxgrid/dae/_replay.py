@@ -203,7 +203,9 @@ class Replay(eqx.Module):
         return latched(dae, latches and latches.after(latches.made <= self.times.t[n]))
 
     def _watching(self, step: Step, dae: AbstractDAE, y: Vector) -> Step:
-        return step if dae.guards is None else replace(step, watched=(dae.guards, y[len(step.y0) :]))
+        return (
+            step if dae.guards is None else replace(step, watched=(dae.guards, y[len(step.y0) :]))
+        )
 
     def step(self, n: Count, taken: Taken, dae: Any, ends: Array, y: Vector) -> Step:
         """Return step `n` as a function of the DAE, the first and last time, and its start.

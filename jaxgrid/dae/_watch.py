@@ -75,7 +75,7 @@ def _toggled(
 def _timed(
     triggers: Triggers, signals: Quartics, control: Control, slack: Scalar, old: Timers
 ) -> tuple[Timers, Scalar]:
-    """Return the timers at the first switch of a step or else at its end, and that switch's time."""
+    """Return the timers at a step's first switch or else at its end, and that switch's time."""
     t0, t1, h = control.start.t, control.end.t, control.end.since(control.start)
     armed, found = old.latches.armed, crossings(excess(triggers, signals))
     zero = jnp.zeros(len(armed))
@@ -88,7 +88,9 @@ def _timed(
             t = t0 + (control.start.extra + s * jnp.maximum(h, jnp.finfo(h.dtype).tiny))
             expiry, latches = _expiry(triggers, timers), timers.latches
             acts = expiry <= jnp.minimum(t, end) + slack
-            latches = latches._replace(acted=jnp.where(acts, jnp.maximum(expiry, t0), latches.acted))
+            latches = latches._replace(
+                acted=jnp.where(acts, jnp.maximum(expiry, t0), latches.acted)
+            )
             flips = (t <= end + slack) & jnp.isinf(latches.acted)
             timers = timers._replace(latches=latches)
             return _toggled(triggers, timers, flips, control.steps, s, t), None
@@ -97,7 +99,9 @@ def _timed(
 
     def again(_: Count, both: tuple[Timers, Scalar]) -> tuple[Timers, Scalar]:
         timers = up_to(jnp.minimum(both[1], t1))
-        return timers, jnp.minimum(both[1], jnp.min(_due(triggers, timers.latches), initial=jnp.inf))
+        return timers, jnp.minimum(
+            both[1], jnp.min(_due(triggers, timers.latches), initial=jnp.inf)
+        )
 
     # The first pass finds the first switch, and the second stops there.
     return lax.fori_loop(0, 2, again, (old, t1 + jnp.inf))
@@ -178,7 +182,9 @@ class Watch(NamedTuple):
         state = self.timers._replace(latches=latches._replace(cache=None)), self.soonest, t1, False
         if len(triggers.level):
             low, high = excess_bounds(triggers, signals)
-            flips = jnp.where(latches.picked, (low <= 0) | ~latches.armed, (high > 0) & latches.armed)
+            flips = jnp.where(
+                latches.picked, (low <= 0) | ~latches.armed, (high > 0) & latches.armed
+            )
             busy = jnp.any(flips & jnp.isinf(latches.acted)) | (self.soonest <= t1 + slack)
             state = _only_if(accepted & busy, work, state)
         timers, soonest, t, cut = state

@@ -30,6 +30,7 @@ class Draft:
     def __init__(self, path: Path, base_power: float, frequency: float) -> None:
         self.path, self.base_power, self.frequency = path, base_power, frequency
         self.bus_types: dict[int, int] = {}
+        self.groups: dict[int, dict[str, int]] = {}  # Each bus's area, zone and owner.
         self._buses: dict[int, Bus] = {}
         self._records: dict[str, list[Any]] = {
             kind: [] for kind in ("buses", "generators", "loads", "branches", "shunts")

@@ -1,4 +1,4 @@
-"""Give a case's generators the models of a PSS/E `.dyr` file."""
+"""Give a case's generators the models and relays of a PSS/E `.dyr` file."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,6 +12,7 @@ from ..grid.case import Generator
 from ._dyr_layouts import CONTROLS, RecordLayout, record_layouts
 from ._dyr_models import Entry, Source
 from ._dyr_records import DyrRecord, dyr_records
+from ._dyr_relays import is_relay, relays_of
 from ._notes import Notes
 
 _NEEDS = {"stabiliser": "exciter", "plant": "control"}
@@ -161,12 +162,15 @@ def read_dyr(
 ) -> tuple[Case, list[str]]:
     """Return the case with its models, and what the user must be told."""
     reader = _Reader(path, case, record_layouts(models))
-    for record in dyr_records(path, encoding):
-        reader.sort(record)
+    records = dyr_records(path, encoding)
+    for record in records:
+        if not is_relay(record):
+            reader.sort(record)
+    relays = relays_of([*filter(is_relay, records)], case, reader.notes)
     generators = [reader.modelled(g, sources.get(g.name, Source())) for g in case.generators]
     lacking = tuple(
         f"{name} ({len(lines)} record{'s, from' if len(lines) > 1 else ','} line {min(lines)})"
         for name, lines in reader.unsupported.items()
     )
-    case = replace(case, generators=generators, unsupported_models=lacking)
+    case = replace(case, generators=generators, unsupported_models=lacking, relays=relays)
     return case, reader.notes.all(lacking)

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,8 @@ from ..grid import Case
 from ..grid.case import Generator
 from ._dyr_layouts import RecordLayout, layout_of_record, record_layouts
 from ._dyr_models import Entry
-from ._dyr_records import dyr_records
+from ._dyr_records import DyrRecord, dyr_records
+from ._dyr_relays import CaseRelay, cells_of, identity, is_relay, relay_of
 from ._text import decoded, read_bytes
 
 _MACHINES = {d.RoundRotorMachine: ("GENROU", "GENROE"), d.SalientPoleMachine: ("GENSAL", "GENSAE")}
@@ -97,14 +98,40 @@ def _records(g: Generator) -> Iterator[_Written]:
 def _lines(g: Generator, record: _Written) -> list[str]:
     values = {**record.layout.kind.unused, **record.values}
     cells = [values.get(name, 0) for name in record.layout.names]
-    text = f"{g.bus} '{record.model}' '{g.id}' {' '.join(map(str, cells))}\0/"
-    text = text.replace("inf", "1e30")
+    return _wrapped([g.bus, f"'{record.model}'", f"'{g.id}'", *cells])
+
+
+def _wrapped(cells: list[Any]) -> list[str]:
+    text = f"{' '.join(map(str, cells))}\0/".replace("inf", "1e30")
     lines = textwrap.wrap(text, 79, subsequent_indent="    ", break_on_hyphens=False)
     return [line.replace("\0", " ") for line in lines]
 
 
+def _relay_changes(
+    records: list[DyrRecord], relays: Sequence[CaseRelay]
+) -> tuple[list[tuple[Any, Any]], list[str]]:
+    """Return each field that is to change with its new value, and the lines of new records."""
+    found: dict[Any, list[DyrRecord]] = {}
+    for record in filter(is_relay, records):
+        found.setdefault(identity(relay_of(record)), []).append(record)
+    changes, added = [], []
+    for relay in relays:
+        if not found.get(identity(relay)):
+            added += _wrapped(cells_of(relay))
+            continue
+        old = found[identity(relay)].pop(0)
+        fields = zip(old.cells, cells_of(relay_of(old)), cells_of(relay), strict=True)
+        changes += [
+            (cell, x) for cell, before, x in fields if str(x).upper() != str(before).upper()
+        ]
+    return changes, added
+
+
 def _patched(
-    original: Path, wanted: list[tuple[Generator, _Written]], encoding: str | None
+    original: Path,
+    wanted: list[tuple[Generator, _Written]],
+    relays: Sequence[CaseRelay],
+    encoding: str | None,
 ) -> bytes:
     """Return the original's bytes with the values that differ, and the records that it lacks."""
     records, data = dyr_records(original, encoding), read_bytes(original)
@@ -121,7 +148,7 @@ def _patched(
         for r in records
         if r.model in layouts
     }
-    changes, added = [], []
+    cells, added = _relay_changes(records, relays)
     for g, record in wanted:
         old = found.get((g.name.upper(), record.layout.place))
         if old is None:
@@ -136,11 +163,10 @@ def _patched(
         for name in record.layout.names[given:]:
             if record.values[name] != before[name]:
                 raise old.error(f"this leaves out {name}, which has changed. Add it to the record.")
-        for name, (fields, i) in zip(record.layout.names, old.cells[3:], strict=False):
+        for name, cell in zip(record.layout.names, old.cells[3:], strict=False):
             if name in record.values and record.values[name] != before[name]:
-                changes.append(
-                    (fields.line - 1, fields.span(lines[fields.line - 1], i), record.values[name])
-                )
+                cells.append((cell, record.values[name]))
+    changes = [(f.line - 1, f.span(lines[f.line - 1], i), value) for (f, i), value in cells]
     for line, (first, last), value in sorted(changes, reverse=True):
         text = str(value).replace("inf", "1e30")
         lines[line] = lines[line][:first] + text + lines[line][last:]
@@ -158,7 +184,7 @@ def write_dyr(
     original: str | os.PathLike[str] | None = None,
     encoding: str | None = None,
 ) -> None:
-    """Write the generators' models. An existing file is replaced only once the new one is whole.
+    """Write the models and the relays. An old file is replaced only once the new one is whole.
 
     A machine's resistance, and the reactance of a GENCLS, belong to the `.raw` file.
 
@@ -166,7 +192,7 @@ def write_dyr(
         case: Its models must be PSS/E's, or your own diagrams that have a `slot`.
         params: New values by path, such as a calibration's.
         original: The `.dyr` file that the case came from. Every byte of it is kept except the
-            values that differ, so its comments and the records of unsupported models stay.
+            values that differ, so its comments and the records that the case lacks stay.
         encoding: That of `original`, as in `read`; without one, that to write, by default UTF-8.
     """
     if original is None and case.unsupported_models:
@@ -180,7 +206,7 @@ def write_dyr(
     case = case.set(params or {})
     modelled = [g for g in case.generators if g.model is not None]
     wanted = [(g, record) for g in modelled for record in _records(g)]
-    if not wanted:
+    if not wanted and not case.relays:
         raise ValueError("No generator has a dynamic model, so there is nothing to write.")
     held = {name for _, record in wanted for name in record.paths}
     every = {name for g in modelled for name in take_apart(g.name, g.model).values}  # pyright: ignore[reportArgumentType]
@@ -189,8 +215,9 @@ def write_dyr(
             raise ValueError(f"{name!r} is not in a .dyr file. Change it in the .raw file.")
     if original is None:
         lines = [line for g, record in wanted for line in _lines(g, record)]
+        lines += [line for relay in case.relays for line in _wrapped(cells_of(relay))]
         data = "".join(f"{line}\n" for line in lines).encode(encoding or "utf-8")
     else:
-        data = _patched(Path(original), wanted, encoding)
+        data = _patched(Path(original), wanted, case.relays, encoding)
     with replacing(path) as file:
         file.write(data)

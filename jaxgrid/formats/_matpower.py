@@ -143,7 +143,8 @@ def read_matpower(path: Path, encoding: str | None) -> Draft:
         )
         p, q, g, b = (f.real(i, name) / base for i, name in enumerate(("Pd", "Qd", "Gs", "Bs"), 2))
         if p or q:
-            draft.add("loads", Load(bus, p=p, q=q), f)
+            area, zone = round(f.real(6, "area", 1)), round(f.real(10, "zone", 1))
+            draft.add("loads", Load(bus, p=p, q=q, area=area, zone=zone), f)
         if g or b:
             draft.add("shunts", Shunt(bus, g=g, b=b), f)
     for f in tables["gen"]:

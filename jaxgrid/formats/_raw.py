@@ -1,7 +1,9 @@
 """The records of a PSS/E `.raw` file, revisions 30 to 35."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ..grid.case import Generator, Line, Load, Shunt
 from ._draft import Draft
@@ -21,6 +23,12 @@ _UNSUPPORTED = {
 }
 
 
+def _groups(f: Fields, places: tuple[int, ...], usual: Mapping[str, int]) -> dict[str, Any]:
+    """Return a record's area, zone and owner, or the `usual` ones where it has none."""
+    names = zip(("area", "zone", "owner"), places, strict=True)
+    return {name: f.integer(i, name.upper(), 0) or usual.get(name, 1) for name, i in names}
+
+
 def _bus(f: Fields, draft: Draft, revision: int) -> None:
     vm, base = 8 if revision == 30 else 7, draft.base_power
     number = draft.add_bus(
@@ -31,6 +39,8 @@ def _bus(f: Fields, draft: Draft, revision: int) -> None:
         base_kv=f.real(2, "BASKV", 0),
         label=f.text(1),
     )
+    places = (6, 7, 10) if revision == 30 else (4, 5, 6)
+    draft.groups[number] = _groups(f, places, {})
     if revision == 30 and (y := complex(f.real(4, "GL", 0), f.real(5, "BL", 0)) / base):
         draft.add("shunts", Shunt(number, g=y.real, b=y.imag), f)
 
@@ -40,8 +50,9 @@ def _load(f: Fields, draft: Draft, revision: int) -> None:
     p, q, ip, iq, yp, yq = (f.real(i, name, 0) / base for i, name in enumerate(names, 5))
     if revision >= 34 and f.integer(16, "DGENF", 0):
         p, q = p - f.real(14, "DGENP", 0) / base, q - f.real(15, "DGENQ", 0) / base
+    bus = draft.bus(f, 0).number
     load = Load(
-        draft.bus(f, 0).number,
+        bus,
         p=p,
         q=q,
         p_current=ip,
@@ -50,6 +61,7 @@ def _load(f: Fields, draft: Draft, revision: int) -> None:
         q_impedance=-yq,  # YQ is a susceptance.
         id=f.identifier(1),
         in_service=f.status(2, "STATUS"),
+        **_groups(f, (3, 4, 11), draft.groups.get(bus, {})),
     )
     draft.add("loads", load, f)
 

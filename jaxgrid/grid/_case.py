@@ -22,6 +22,7 @@ class Case(CaseRecords):
     Attributes:
         branches: Lines and transformers.
         units: Equipment that is none of the other kinds, such as a DC link.
+        relays: Those of a `.dyr` file. They act in every run of the system that is built.
         base_power: The system base, MVA.
         frequency: The nominal frequency, Hz.
         initial_frequency: That of the steady state, Hz, if it is not the nominal one.

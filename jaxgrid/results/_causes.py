@@ -21,6 +21,7 @@ class Cause(IntEnum):
     PARAMETER = 10
     TOLERANCE = 11
     EARLIER_RUN = 12
+    CHATTER = 13
 
 
 REASONS: dict[int, str] = {
@@ -37,6 +38,7 @@ REASONS: dict[int, str] = {
     Cause.PARAMETER: "the run cannot start, because a parameter is out of range",
     Cause.TOLERANCE: "the run cannot start, because single precision cannot reach its tolerance",
     Cause.EARLIER_RUN: "the run cannot start, because it cannot go on from its initial state",
+    Cause.CHATTER: "a relay chattered",
 }
 
 

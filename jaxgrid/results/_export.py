@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 _MOST_PANELS, _MOST_LABELS = 12, 12
 
 
+def is_bus_frequency(name: str) -> bool:
+    """Return whether an output is a frequency in Hz. Those of units are in pu."""
+    return name.startswith("bus_") and name.endswith(".frequency")
+
+
 def _series(sol: Any, outputs: Patterns) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
     """Return the names, the times by scenario, and the values by scenario and name."""
     if not is_known(sol):
@@ -75,6 +80,12 @@ def summary(sol: Any) -> str:
     online = dict(zip(sol.machines, np.asarray(sol.online), strict=True))
     if tripped := [name.partition(".")[0] for name in online if not online[name]]:
         lines.append(f"machines tripped: {', '.join(tripped)}")
+    if sol.shed:
+        lines.append(f"load lost: {sol.shed:,.1f} MW")
+    if sol.fired.size:
+        early = int((sol.log().event == "pick-up").sum())
+        line = f"relays: {np.isfinite(sol.fired).sum()} of {sol.fired.size} fired"
+        lines.append(line + f", {early} picked up at the start" * bool(early))
     if speeds := [name for name in online if online[name] and name in sol]:
         lines.append(f"frequency: {_extremes(sol, speeds, sol.frequency, 'Hz')}")
     if buses := [n for n in sol.names if n.startswith("bus_") and n.endswith(".voltage_magnitude")]:
@@ -91,6 +102,24 @@ def write_csv(table: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
     table.to_csv(path, header=header)
 
 
+def _mark(axes: Any, log: "pd.DataFrame") -> None:
+    """Draw a line at each time of the log: grey for the clock's events, and red for the others."""
+    times = [rows for _, rows in log[log.event != "pick-up"].groupby("time")]
+    at = [rows.time.iloc[0] for rows in times]
+    colours = ["0.6" if (rows.cause == "scheduled").all() else "C3" for rows in times]
+    for ax in axes if times else ():
+        limits = ax.get_xlim(), ax.get_ylim()
+        ax.vlines(at, 0, 1, colours, ":", lw=0.8, transform=ax.get_xaxis_transform())
+        ax.set(xlim=limits[0], ylim=limits[1])
+    (left, right), last = axes[0].get_xlim(), -np.inf
+    for t, rows, colour in zip(at, times, colours, strict=True):
+        if max(left, last + (right - left) / 70) <= t <= right:  # Labels must not overlap.
+            text = f" {rows.event.iloc[0]} {rows.target.iloc[0]}" + ", ..." * (len(rows) > 1)
+            style = {"rotation": 90, "fontsize": 7, "ha": "right", "parse_math": False}
+            axes[0].text(t, 0, text, color=colour, transform=axes[0].get_xaxis_transform(), **style)
+            last = t
+
+
 def figure(sol: Any, outputs: Patterns | None) -> "Figure":
     if outputs is None:
         usual = (".speed", ".frequency", ".voltage_magnitude")
@@ -98,7 +127,8 @@ def figure(sol: Any, outputs: Patterns | None) -> "Figure":
     names, ts, values = _series(sol, outputs)
     panels: dict[str, list[int]] = {}
     for i, name in enumerate(names):
-        panels.setdefault(name.partition(".")[2] or name, []).append(i)
+        quantity = "frequency, Hz" if is_bus_frequency(name) else name.partition(".")[2] or name
+        panels.setdefault(quantity, []).append(i)
     if len(panels) > _MOST_PANELS:
         raise ValueError(
             f"These outputs need {len(panels)} panels, and the limit is {_MOST_PANELS}. Choose "
@@ -108,7 +138,11 @@ def figure(sol: Any, outputs: Patterns | None) -> "Figure":
     axes: Any = result.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for ax, (quantity, rows) in zip(axes, panels.items(), strict=True):
         curves = values[:, rows].transpose(1, 2, 0)
-        if quantity in ("speed", "frequency"):  # A tripped unit reads zero, far off the scale.
+        if quantity in (
+            "speed",
+            "frequency",
+            "frequency, Hz",
+        ):  # Zero is a trip, far off the scale.
             curves = np.ma.masked_equal(curves, 0)
         lines = [ax.plot(ts.T, y, color=f"C{k}", lw=1)[0] for k, y in enumerate(curves)]
         ax.set_ylabel(quantity, parse_math=False)
@@ -119,4 +153,6 @@ def figure(sol: Any, outputs: Patterns | None) -> "Figure":
             for text in legend.get_texts():
                 text.set_parse_math(False)
     axes[-1].set_xlabel("Time, s")
+    if sol.ok.ndim == 0 and sol._history is not None:
+        _mark(axes, sol.log())
     return result

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..common import Patterns, as_patterns, check_positive, is_known, select
+from ._export import is_bus_frequency
 from ._solution import Solution
 
 _Speeds = Float[Array, "signals times"]
@@ -25,8 +26,9 @@ _TRIPPED = 1e-3  # pu; a unit's frequency reads zero once it has tripped, or nea
 
 
 def is_frequency(name: str) -> bool:
-    """Return whether an output is a unit's frequency, which reads zero only once it has tripped."""
-    return name.startswith("gen_") and name.endswith((".speed", ".frequency", ".pll_frequency"))
+    """Return whether an output is a frequency, which reads zero only after a trip or a blackout."""
+    of_unit = name.startswith("gen_") and name.endswith((".speed", ".frequency", ".pll_frequency"))
+    return of_unit or is_bus_frequency(name)
 
 
 def _counted(sol: Solution, names: tuple[str, ...], last: Array) -> Bool[Array, "*batch signals"]:
@@ -67,6 +69,8 @@ def _apply(
 ) -> tuple[Float[Array, "*batch"], Bool[Array, "*batch"]]:
     """Return a metric of each scenario, and whether it failed or has a signal that counts."""
     speeds = sol[names]
+    if (in_hertz := np.array([[is_bus_frequency(name)] for name in names])).any():
+        speeds = speeds / np.where(in_hertz, sol.frequency, 1)
     used = _counted(sol, names, speeds[..., -1])
     for _ in range(sol.ts.ndim - 1):
         metric = jax.vmap(metric, (0, 0, 0, 0, *[None] * len(numbers)))

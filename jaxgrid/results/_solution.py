@@ -11,9 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ..common import Patterns, Text, is_known, is_pattern, select
+from ..common import (
+    Patterns,
+    Text,
+    UnknownNameError,
+    check_positive,
+    is_known,
+    is_pattern,
+    matches,
+    select,
+)
 from ._causes import REASONS, Cause, first_cause
-from ._export import dataframe, figure, summary, write_csv
+from ._export import dataframe, figure, is_bus_frequency, summary, write_csv
+from ._history import AbstractHistory, scenarios, table
 from ._state import State
 
 if TYPE_CHECKING:
@@ -97,6 +107,8 @@ class Solution(eqx.Module):
         step_times: The solver's accepted steps, padded by repeating the last; or `None`.
         stats: The solver's counts of steps, factorisations and Newton iterations.
         final: The `State` at the end of a simulation, from which another can go on; or `None`.
+        shed: The load that a simulation has lost by its end, to shedding or in an island with no
+            source, MW as at the start; or `None`.
     """
 
     ts: Float[Array, "*batch times"]
@@ -109,6 +121,9 @@ class Solution(eqx.Module):
     step_times: Float[Array, "*batch steps"] | None
     stats: dict[str, Int[Array, "*batch"]]
     final: State | None
+    shed: Float[Array, "*batch"] | None
+    _history: AbstractHistory | None
+    _sheds: bool = eqx.field(static=True)  # Whether it has a relay or a `TripLoad`.
     _table: Table
     _cause: Int[Array, "*batch"] | None
     _predicted: bool = eqx.field(static=True)  # Its values then hold to the end, `ok` or not.
@@ -129,6 +144,7 @@ class Solution(eqx.Module):
         final: State | None = None,
         _cause: Array | None = None,
         _predicted: bool = False,
+        _protected: tuple[Array | None, AbstractHistory | None, bool] = (None, None, False),
     ) -> None:
         self.ts = jnp.asarray(ts, float)
         if not isinstance(outputs, Table):
@@ -150,6 +166,7 @@ class Solution(eqx.Module):
         self.step_times = None if step_times is None else jnp.asarray(step_times, float)
         self.stats, self.final = dict(stats or {}), final
         self._cause, self._predicted = _cause, _predicted
+        self.shed, self._history, self._sheds = _protected
 
     def _causes(self) -> Int[Array, "*batch"]:
         other = Cause.EXTRAPOLATED if self._predicted else Cause.UNKNOWN
@@ -175,8 +192,46 @@ class Solution(eqx.Module):
 
     def __getitem__(self, key: Patterns) -> Float[Array, "... times"]:
         places = self._table.directory.places
+        if isinstance(key, str) and is_bus_frequency(key) and not matches(key, places):
+            raise UnknownNameError(
+                f"No output matches {key!r}. A run measures a bus's frequency when it is asked "
+                f"to, as in outputs=['*', {key!r}]."
+            )
         found = tuple(places[name] for name in select(key, places, "output"))
         return _rows(self._table.blocks, found, isinstance(key, str) and not is_pattern(key))
+
+    @property
+    def fired(self) -> Float[Array, "*batch relays"]:
+        """When each relay first fired, s, or infinity. It has derivatives."""
+        return self.ts[..., :0] if self._history is None else self._history.fired()
+
+    def margin(self, *, smooth: float | None = None) -> Float[Array, "*batch relays"]:
+        """Return how far each relay's threshold was from making it fire, in its signal's unit.
+
+        It is negative for one that fired, and is found from the samples, as a nadir is. A run that
+        is not `ok` has margins of -1.
+
+        Args:
+            smooth: In the signals' unit. The result is then a little less, and its gradient does
+                not jump when another dip becomes the nearest.
+        """
+        check_positive(smooth=smooth)
+        return self.fired if self._history is None else _margins(self, smooth)
+
+    def log(self) -> "pd.DataFrame":
+        """Return the `time`, the `event`, the `target` and the `cause` of all that happened."""
+        rows: list[Any] = [x.rows() for x in scenarios(self._history, self.ok.shape)]
+        return table(rows, ["time", "event", "target", "cause"], self.ok.ndim > 0)
+
+    def relays(self) -> "pd.DataFrame":
+        """Return each relay's `condition` and `target`, when it `fired`, and its `margin`."""
+        each = scenarios(self._history, self.ok.shape)
+        numbers = np.reshape([self.fired, self.margin()], (2, self.ok.size, self.fired.shape[-1]))
+        rows = [
+            [(*words, *rest) for words, *rest in zip(x.conditions(), *numbers[:, i], strict=True)]
+            for i, x in enumerate(each)
+        ]
+        return table(rows, ["condition", "target", "fired", "margin"], self.ok.ndim > 0)
 
     def to_dataframe(self, outputs: Patterns = "*") -> "pd.DataFrame":
         """Return a column for each output, indexed by `t`; for a batch, by `scenario` and `t`."""
@@ -203,3 +258,13 @@ class Solution(eqx.Module):
             state = f"{ok.sum()} of {ok.size} ok" if ok.ndim else "ok" if ok else "NOT ok"
             text += f" from {ts.min():g} to {ts.max():g} s, {state}"
         return f"Solution({text})"
+
+
+@jax.jit(inline=True)
+def _margins(sol: Solution, smooth: float | None) -> Float[Array, "*batch relays"]:
+    def single(history: Any, ts: Array, ok: Array) -> Array:
+        return jnp.where(ok, history.margins(ts, smooth), -1)
+
+    for _ in range(sol.ok.ndim):
+        single = jax.vmap(single)
+    return single(sol._history, sol.ts, sol.ok)

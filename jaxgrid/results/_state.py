@@ -13,12 +13,28 @@ from ..common import arrays_of, is_known, restored, write
 from ..compiling import returned
 
 
+class RelayNames(NamedTuple):
+    """What a table of relays holds besides arrays.
+
+    Attributes:
+        signals: The outputs that they may watch.
+        turns: Where the further turns of each relay that rearms begin and end.
+        sums: Whether any adds up its excursions.
+    """
+
+    signals: tuple[str, ...]
+    turns: tuple[tuple[int, int], ...]
+    sums: bool
+
+
 class Names:
     """The names of a state's unknowns and of its varying values. Its hash is kept."""
 
-    def __init__(self, unknowns: tuple[str, ...], values: tuple[str, ...]) -> None:
-        self.unknowns, self.values = unknowns, values
-        self._hash = hash((unknowns, values))
+    def __init__(
+        self, unknowns: tuple[str, ...], values: tuple[str, ...], relays: RelayNames | None = None
+    ) -> None:
+        self.unknowns, self.values, self.relays = unknowns, values, relays
+        self._hash = hash((unknowns, values, relays))
 
     def __hash__(self) -> int:
         return self._hash
@@ -52,6 +68,8 @@ class Memory(NamedTuple):
         origin: The unknowns at the start of the first run.
         varying: The varying values; for those that are parameters, how far they have moved.
         quiet: Whether a derivative may be moving where the solution is not.
+        measured: The buses' frequencies less the nominal one, Hz, if the run measured them.
+        relays: The columns of their table, and their timers.
     """
 
     y: Float[Array, "*batch unknowns"]
@@ -59,12 +77,15 @@ class Memory(NamedTuple):
     varying: Float[Array, "*batch varying"]
     quiet: Bool[Array, "*batch"]
     agenda: Agenda
+    measured: Float[Array, "*batch buses"] | None = None
+    relays: dict[str, Array] | None = None
 
 
 class State(eqx.Module):
     """A grid at the end of a run: `sol.final`. Pass it as `initial=` to go on, or to `jg.save`.
 
-    It holds the unknowns, what events and inputs have changed, and the events still to come.
+    It holds the unknowns, what events and inputs have changed, the events still to come, and
+    the relays with their timers.
 
     Attributes:
         t: The time, s.
@@ -86,20 +107,51 @@ class State(eqx.Module):
 
 def write_state(path: str | os.PathLike[str], state: State) -> None:
     names = {"unknowns": state._names.unknowns, "values": state._names.values}
+    names |= {"relays": state._names.relays} if state._names.relays else {}
     write(path, {"kind": "State", **names}, arrays_of(state))
 
 
-def read_state(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> State:
-    names, batch = Names(tuple(header["unknowns"]), tuple(header["values"])), arrays["t"].shape
-    rows = arrays["memory.agenda.at"].shape[-1]
+# The columns of a table of relays by their types: those of the guards, and of the switches.
+_GUARDS = {
+    int: "signal previous event",
+    float: "sense level delay memory entered left acted since",
+    bool: "fatal valid picked",
+}
+_SWITCHES = {int: "owner target", float: "lag amount made", bool: "replaces"}
 
-    def like(kind: type, *shape: int) -> Any:
-        return jax.ShapeDtypeStruct((*batch, *shape), np.dtype(kind))
 
-    agenda = Agenda(*(like(kind, rows) for kind in (float, int, float, bool, bool)), like(bool))  # pyright: ignore[reportCallIssue]
-    y, varying = like(float, len(names.unknowns)), like(float, len(names.values))
-    blank = State(like(float), like(bool), Memory(y, y, varying, like(bool), agenda), names)
-    state = restored(blank, arrays)
-    if not np.isin(state._memory.agenda.target, np.arange(len(names.values))).all():
+def _check_places(memory: Memory, names: Names) -> None:
+    count = len(names.values)
+    columns = [(memory.agenda.target, 0, count)]
+    if (relays := memory.relays) is not None and names.relays is not None:
+        guards = relays["level"].shape[-1]
+        columns += [(relays["target"], 0, count), (relays["needs"], -1, count)]
+        columns += [(relays["signal"], 0, len(names.relays.signals))]
+        columns += [(relays[name], -1, guards) for name in ("previous", "owner")]
+    if any(np.any((x < low) | (x >= high)) for x, low, high in columns):
         raise TypeError("an event has no target")
+
+
+def read_state(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> State:
+    def like(kind: type, *shape: int) -> Any:
+        return jax.ShapeDtypeStruct((*arrays["t"].shape, *shape), np.dtype(kind))
+
+    def columns(kinds: Mapping[type, str], sample: str) -> dict[str, Any]:
+        rows = arrays[f"memory.relays.{sample}"].shape[-1]
+        return {name: like(kind, rows) for kind, names in kinds.items() for name in names.split()}
+
+    listed, relays, measured = header.get("relays"), None, None
+    if listed:
+        listed = RelayNames(tuple(listed[0]), tuple(map(tuple, listed[1])), bool(listed[2]))
+        relays = columns(_GUARDS, "level") | columns(_SWITCHES, "lag")
+        relays["needs"] = like(int, relays["level"].shape[-1], 2)
+    names = Names(tuple(header["unknowns"]), tuple(header["values"]), listed)
+    if "memory.measured" in arrays:
+        measured = like(float, sum(x.endswith(".fault_g") for x in names.values))
+    rows = arrays["memory.agenda.at"].shape[-1]
+    agenda = Agenda._make([*(like(k, rows) for k in (float, int, float, bool, bool)), like(bool)])
+    y, varying = like(float, len(names.unknowns)), like(float, len(names.values))
+    memory = Memory(y, y, varying, like(bool), agenda, measured, relays)
+    state = restored(State(like(float), like(bool), memory, names), arrays)
+    _check_places(state._memory, names)
     return jax.device_put(state)

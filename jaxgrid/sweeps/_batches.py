@@ -28,12 +28,14 @@ def _is_solution(x: Any) -> bool:
 def _trimmed(x: Any) -> Any:
     """Leave out a solution's cause, which the status gives, its step times and its last state.
 
-    Those would outweigh its outputs.
+    Those would outweigh its outputs. It keeps `shed` and its log if it has relays or a `TripLoad`.
     """
     if not _is_solution(x):
         return x
     x = copy.copy(x)
     vars(x).update(step_times=None, final=None, _cause=None)
+    if not x._sheds:
+        vars(x).update(shed=None, _history=None)
     return x
 
 

@@ -46,11 +46,15 @@ def test_the_closed_form_of_load_shedding():
     for mode in (jax.jacfwd, jax.jacrev):
         np.testing.assert_allclose(mode(shedding)(P), slopes, rtol=1e-5, atol=1e-9)
     at_once = P.at[2].set(0)
-    np.testing.assert_allclose(jax.jacrev(shedding)(at_once), jax.jacrev(exact)(at_once), 1e-5, 1e-9)
+    np.testing.assert_allclose(
+        jax.jacrev(shedding)(at_once), jax.jacrev(exact)(at_once), 1e-5, 1e-9
+    )
 
 
 def test_second_derivatives_include_the_shift():
-    found, expected = (jax.hessian(lambda x, f=f: f(P * x)[1])(jnp.ones(5)) for f in (shedding, exact))
+    found, expected = (
+        jax.hessian(lambda x, f=f: f(P * x)[1])(jnp.ones(5)) for f in (shedding, exact)
+    )
     np.testing.assert_allclose(found, expected, atol=1e-3 * abs(expected).max())
 
 
@@ -133,7 +137,7 @@ def test_gradients_through_every_kind_of_pick_up(differences):
 
 def test_a_batch_on_an_accelerator_and_from_checkpoints(differences, code_for, monkeypatch):
     monkeypatch.setattr(_recording, "_KEPT_BYTES", 2**15)
-    batch = np.array([X, X + [0.2, 0.1, 0, 0, 0, 1, 0.3]])
+    batch = np.array([X, np.add(X, [0.2, 0.1, 0, 0, 0, 1, 0.3])])
     with code_for("gpu"):
         values, slopes = jax.vmap(jax.value_and_grad(ending))(batch)
     np.testing.assert_allclose(values, [*map(ending, batch)], rtol=1e-6)

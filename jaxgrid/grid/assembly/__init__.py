@@ -6,15 +6,19 @@ from ._diagnosis import Diagnosis, Finding
 from ._equations import GridEquations, at_buses, grid_equations, unit_scale
 from ._evaluation import Evaluation, Fields
 from ._layout import Layout
-from ._paths import Slot
+from ._paths import NONE_LEFT, Slot
 from ._plain import Equations
-from ._start import Given, SteadyState, steady_state
+from ._relays import OUTPUT_OF, BuiltRelay
+from ._start import Given, SteadyState, flow_values, steady_state
 from ._states import memory_of, names_of, parameters_among_varying
 from ._system import System, start
 from ._tracing import Leaf
 
 __all__ = [
+    "NONE_LEFT",
+    "OUTPUT_OF",
     "Bank",
+    "BuiltRelay",
     "Diagnosis",
     "Equations",
     "Evaluation",
@@ -31,6 +35,7 @@ __all__ = [
     "System",
     "at_buses",
     "build_system",
+    "flow_values",
     "grid_equations",
     "memory_of",
     "names_of",

@@ -27,6 +27,7 @@ from ..flow import (
 )
 from ._layout import Layout, layout_of
 from ._paths import OFFSET
+from ._relays import built_relays
 from ._start import Given
 from ._system import Setup, System
 from ._units import Blueprint, units_of
@@ -106,8 +107,9 @@ def _assemble(case: CaseRecords, grid: InService, topology: Topology, options: O
         )
     values, chosen = _values(layout, numbers), layout.values.is_parameter
     given = Given(values[~chosen], control, np.asarray(options.limits == "widen"))
+    relays = built_relays(case, grid, layout)
     with jax.ensure_compile_time_eval():
-        return System(jax.device_put(values[chosen]), Setup(layout, given))
+        return System(jax.device_put(values[chosen]), Setup(layout, given, relays))
 
 
 @collector_paused()

@@ -200,7 +200,7 @@ def _mass(layout: Layout, fixed: Fields, varying: Fields) -> Vector:
                 capacitance = add_at(capacitance, buses, mass * share)
     states = gathered(pieces, np.arange(layout.n_states), 1.0)
     if layout.zeroed.any():
-        states = jnp.where(layout.zeroed, take(online, layout.owner), 1) * states
+        states = jnp.where(layout.zeroed, take(online, layout.owner) > 0, 1) * states
     return jnp.concatenate([states, jnp.ones(1), capacitance, capacitance, jnp.zeros(1)])
 
 
@@ -235,5 +235,6 @@ def grid_equations(
 ) -> GridEquations:
     """Return the equations for the given values."""
     fields = _fields(layout, fixed, varying)
+    fields = fields[0], [layout.values.connected(varying), *fields[1][1:]]  # The flags come first.
     mass, gain = _mass(layout, *fields), _gain(layout, *fields)
     return GridEquations(mass, layout, fixed, varying, gain, switches)

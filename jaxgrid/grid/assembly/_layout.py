@@ -36,6 +36,7 @@ class Layout:
         zeroed: Which states are zero while their unit is out of service.
         limited: For each entry of the regime, its unit's place among the active ones.
         targets: For each kind of target, the index by which an event knows each name.
+        loads: Likewise for the loads.
         windings: In a unit's column, the branches that open with it.
         active: The units that have states or several parts, and then the frame.
         passive: The other units, and then a fault at each bus.
@@ -88,6 +89,9 @@ class Layout:
             "generator": {name: place[name] for name, _ in self.topology.generators},
             "branch": {name: place[name] for name in opened},
             "bus": {name: len(units) + i for i, name in enumerate(self.topology.buses)},
+        }
+        self.loads = {
+            unit.name: place[unit.name] for unit in blueprint.units if unit.kind == "load"
         }
         self.windings = self._group_windings()
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ...common import is_known
 from ...dae._indexing import take
@@ -16,6 +16,7 @@ from ._units import AssembledUnit, Blueprint
 Positions: TypeAlias = Int[np.ndarray, "..."]
 
 OFFSET = "grid.frequency_offset"
+NONE_LEFT = 1e-6  # Of a load, whose shares add up to 1 only within rounding.
 _POSITIVE = ("v_set", "rating", "ratio")
 
 
@@ -33,7 +34,8 @@ class Values:
         slots: The slot of each path, unit by unit in the case's order.
         rating: The fixed field of each unit's base power, MVA.
         offset: The position of the starting frequency less the nominal one, Hz.
-        online: The varying field that is 1 for each unit in service, and 0 otherwise.
+        online: The varying field that is 1 for each unit in service, and 0 otherwise. For a
+            load it is the share that has not been shed.
         faults: The varying field of the faults' conductance and susceptance at each bus.
         is_parameter: Which values a `System` holds as its leaf. Set-points are not among them.
     """
@@ -98,6 +100,13 @@ class Values:
         """Return the fixed and the varying values."""
         return jnp.split(values, [self.fixed.size])
 
-    def is_online(self, varying: Array) -> Bool[Array, "*batch units"]:
+    def _flags(self, varying: Any) -> Any:
         count = len(self.varying.indices[self.online])
-        return varying[..., self.first_online : self.first_online + count] > 0.5
+        return varying[..., self.first_online : self.first_online + count]
+
+    def is_online(self, varying: Any) -> Bool[Array, "*batch units"]:
+        return self._flags(varying) > NONE_LEFT
+
+    def connected(self, varying: Array) -> Float[Array, " units"]:
+        """Return the share of each unit that is in service."""
+        return jnp.where(self.is_online(varying), self._flags(varying), 0)

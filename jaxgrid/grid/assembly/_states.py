@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ...results import Memory, Names, State
+from ...results import Memory, Names, RelayNames, State
 from ._layout import Layout
 
 
 @lru_cache(maxsize=64)
-def names_of(layout: Layout) -> Names:
+def names_of(layout: Layout, relays: RelayNames | None = None) -> Names:
     values = layout.values
     names = np.full(values.varying.size, "", object)
     names[values.varying.indices[values.online]] = [f"{u.name}.in_service" for u in layout.units]
@@ -20,7 +20,7 @@ def names_of(layout: Layout) -> Names:
     for path, (place, _) in values.slots.items():
         for index in np.ndindex(place.shape) if np.all(place >= values.fixed.size) else ():
             names[place[index] - values.fixed.size] = f"{path}{list(index) or ''}"
-    return Names(tuple(layout.unknown_names), tuple(names))
+    return Names(tuple(layout.unknown_names), tuple(names), relays)
 
 
 @lru_cache(maxsize=64)
@@ -43,12 +43,21 @@ def memory_of(layout: Layout, state: State) -> Memory:
         raise ValueError(
             f"This is a batch of states, of shape {np.shape(state.t)}. Map over it with `jax.vmap`."
         )
-    if ours == theirs:
+    if (ours.unknowns, ours.values) == (theirs.unknowns, theirs.values):
         return memory
     unknowns, values = _places(ours.unknowns, theirs.unknowns), _places(ours.values, theirs.values)
     agenda = memory.agenda._replace(target=jnp.argsort(values)[memory.agenda.target])
     y, origin, varying = memory.y[unknowns], memory.origin[unknowns], memory.varying[values]
-    return Memory(y, origin, varying, memory.quiet, agenda)
+    measured, relays = memory.measured, memory.relays
+    if measured is not None:
+        buses = [f"{bus}.voltage_real" for bus in layout.topology.buses]
+        measured = measured[
+            _places(tuple(buses), theirs.unknowns[-1 - 2 * len(buses) :][: len(buses)])
+        ]
+    if relays is not None:
+        moved = jnp.append(jnp.argsort(values), -1)
+        relays = relays | {name: moved[relays[name]] for name in ("target", "needs")}
+    return Memory(y, origin, varying, memory.quiet, agenda, measured, relays)
 
 
 def parameters_among_varying(layout: Layout, values: Float[Array, " values"]) -> Array:

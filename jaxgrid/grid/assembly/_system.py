@@ -19,6 +19,7 @@ from ._equations import grid_equations
 from ._layout import Layout
 from ._modules import module_at, module_paths, numbers_of
 from ._plain import Equations, plain_equations
+from ._relays import BuiltRelay
 from ._start import Given, SteadyState, flow_values, steady_state
 
 _ALIKE = 0.4  # rad across a branch, within which one guess serves in place of another.
@@ -35,6 +36,7 @@ class Setup:
 
     layout: Layout
     given: Given
+    relays: tuple[BuiltRelay, ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.layout)
@@ -46,7 +48,8 @@ class Setup:
         apart = ours.control.guess[1] - theirs.control.guess[1]
         near, far = np.array([x[1:] for x in self.layout.topology.branches], int).reshape(-1, 2).T
         return bool(
-            ours.may_widen == theirs.may_widen
+            self.relays == other.relays
+            and ours.may_widen == theirs.may_widen
             and np.array_equal(ours.others, theirs.others)
             and np.all(np.abs(apart[near] - apart[far]) < _ALIKE)
         )
@@ -173,14 +176,18 @@ class System(eqx.Module):
         return System(_written(self._parameters, numbers, rows, places), self._setup)
 
     def index(self, pattern: str) -> Int[Array, "..."]:
-        """Return the integer that stands for a generator, a branch or a bus in an event.
+        """Return the integer that stands for a generator, a branch, a bus or a load in an event.
 
-        A pattern gives an array, in the case's order.
+        A pattern gives an array, in the case's order. It fits loads only if it starts with `load`.
         """
         indices = {k: i for kind in self._layout.targets.values() for k, i in kind.items()}
-        found = [
-            indices[k] for k in select(pattern, indices, "generator, branch or bus in service")
-        ]
+        indices |= self._layout.loads if pattern.startswith("load") else {}
+        what = (
+            "load in service"
+            if pattern.startswith("load")
+            else "generator, branch or bus in service"
+        )
+        found = [indices[k] for k in select(pattern, indices, what)]
         return jnp.asarray(found if is_pattern(pattern) else found[0])
 
     def equations(self, state: State | None = None) -> Equations:

@@ -16,15 +16,18 @@ from ._records import (
     Unit,
     Winding,
 )
+from ._relays import GeneratorRelay, LoadRelay, covering, keys_for
 
 __all__ = [
     "Branch",
     "Bus",
     "CaseRecords",
     "Generator",
+    "GeneratorRelay",
     "InService",
     "Line",
     "Load",
+    "LoadRelay",
     "RecordError",
     "Shunt",
     "Terminal",
@@ -34,8 +37,10 @@ __all__ = [
     "Winding",
     "check_records",
     "check_slacks",
+    "covering",
     "in_service",
     "is_star_point",
     "island_labels",
+    "keys_for",
     "regulated_bus",
 ]

@@ -10,6 +10,7 @@ from ._checks import check_records, check_regulation
 from ._editing import edited, traced_fields
 from ._in_service import InService, in_service
 from ._records import Branch, Bus, Generator, Load, Shunt, ThreeWindingTransformer, Unit
+from ._relays import GeneratorRelay, LoadRelay
 from ._summary import case_summary
 
 _KINDS = {
@@ -39,6 +40,7 @@ class CaseRecords:
     unsupported: tuple[str, ...] = ()
     unsupported_models: tuple[str, ...] = ()
     units: Sequence[Unit] = ()
+    relays: Sequence[LoadRelay | GeneratorRelay] = ()
     # Whether the buses hold a file's solution of this very network.
     _solved: bool = field(default=False, init=False, compare=False)
     # The case that this one was made from by setting traced values.
@@ -50,7 +52,7 @@ class CaseRecords:
                 raise ValueError(f"`{name}` is {getattr(self, name)}, but must be positive.")
         if self.sharing not in ("rating", "dispatch"):
             raise ValueError(f"`sharing` is {self.sharing!r}, but must be 'rating' or 'dispatch'.")
-        for name, kinds in _KINDS.items():
+        for name, kinds in (_KINDS | {"relays": (LoadRelay, GeneratorRelay)}).items():
             object.__setattr__(self, name, tuple(getattr(self, name)))
             for record in getattr(self, name):
                 if not isinstance(record, kinds):

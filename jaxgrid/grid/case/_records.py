@@ -79,6 +79,7 @@ class Load:
 
     Attributes:
         model: Its dynamics, per unit on the system base, in place of those that `build` gives it.
+        area: With `zone` and `owner`, the numbers by which a `LoadRelay` may cover it.
     """
 
     bus: int
@@ -92,6 +93,9 @@ class Load:
     id: str = "1"
     in_service: bool = True
     model: Device | None = None
+    area: int = field(default=1, compare=False)
+    zone: int = field(default=1, compare=False)
+    owner: int = field(default=1, compare=False)
 
     @property
     def name(self) -> str:

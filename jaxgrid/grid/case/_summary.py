@@ -36,6 +36,8 @@ def case_summary(case: Any) -> str:
     models = Counter(n for model in modelled if model is not None for n in _model_names(model))
     if models:
         lines.append("models: " + ", ".join(f"{n} {name}" for name, n in models.most_common()))
+    if case.relays:
+        lines.append(f"relays: {len(case.relays)}")
     if bare := [g.p for g in grid.generators if g.model is None]:
         lines.append(f"without a dynamic model: {len(bare)} generators, {base * sum(bare):,.1f} MW")
     if lacking := (*case.unsupported, *case.unsupported_models):

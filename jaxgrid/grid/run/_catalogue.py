@@ -15,13 +15,21 @@ from ..assembly import Bank, Evaluation, Fields, Layout, Leaf, Need, at_buses, u
 
 # What a unit's `active_power` counts: generation, or else what flows into it from the bus.
 _GENERATED, _DRAWN = 1.0, -1.0
+DEAD = 1e-3  # pu; below this a bus has no source.
+
+
+def is_dark(layout: Layout, magnitude: Array, varying: Array) -> Array:
+    """Return which buses have no source. While a fault is on, only a voltage of zero shows that."""
+    faults = take(varying, layout.values.varying.indices[layout.values.faults].ravel())
+    return magnitude < jnp.where(jnp.abs(faults).max() < 0.01, DEAD, 1e-12)
 
 
 class Instant:
     """A system at one time, in a frame that lags the network's by `turn`.
 
     Args:
-        unknowns: The fields of the states, the two parts of the voltages, and the frame's slip.
+        unknowns: The fields of the states, the buses' deviations in frequency, the two parts of
+            their voltages, and the frame's slip.
         angles: The unwrapped angles of the buses at the start.
     """
 
@@ -34,9 +42,12 @@ class Instant:
         varying: Array,
         angles: Array,
     ) -> None:
-        *states, real, imag, slip = unknowns
+        *states, deviation, real, imag, slip = unknowns
         rotation, own = Phasor.unit(turn), Phasor(real, imag)
         self.voltage, self.magnitude = own * rotation, abs(own)
+        self.frequency = lambda: jnp.where(
+            is_dark(layout, self.magnitude, varying), 0, layout.blueprint.frequency + deviation
+        )
         self.angle = angles + (own * Phasor.unit(angles).conj()).angle() + turn
         # Turning the states turns every output that is computed from them.
         for bank in layout.banks:
@@ -47,7 +58,7 @@ class Instant:
                     states[field] = value
         self.states, self.online = states, layout.values.is_online(varying)
         fields = layout.values.fixed.split(fixed), layout.values.varying.split(varying)
-        self.scale = unit_scale(layout, fields[0])
+        self.scale = unit_scale(layout, fields[0]) * layout.values.connected(varying)
         around = at_buses(layout, fields[0], self.voltage, 1 + slip)
         self.models = Evaluation(layout.banks, *fields, states, around)
 
@@ -144,11 +155,13 @@ class Catalogue:
     Attributes:
         fields: The positions of each of an `Instant`'s unknowns.
         places: The block and the row of each output, buses first and then unit by unit.
+        every: Those, and then the buses' frequencies, which a run has to be asked to measure.
     """
 
     def __init__(self, layout: Layout) -> None:
         first, n = layout.local.size, layout.n_buses
-        self.fields = [*layout.local.indices, *(first + np.arange(2 * n).reshape(2, n))]
+        measured = len(layout.unknown_names) + np.arange(n)  # They follow the unknowns.
+        self.fields = [*layout.local.indices, measured, *(first + np.arange(2 * n).reshape(2, n))]
         self.fields.append(np.array(first + 2 * n))
         self.blocks: list[Block] = []
         owners: dict[str, dict[str, tuple[int, int]]] = {
@@ -165,6 +178,9 @@ class Catalogue:
         for bank in layout.banks:
             add([layout.units[i].name for i in bank.units], _of_bank(layout, bank))
         self.places = {name: place for own in owners.values() for name, place in own.items()}
+        buses = enumerate(layout.topology.buses)
+        self.every = self.places | {f"{bus}.frequency": (len(self.blocks), i) for i, bus in buses}
+        self.blocks.append(Block(_VOLTAGE | {("deviation", 0)}, lambda now: now.frequency()))
 
     def fields_for(self, block: int) -> set[int]:
         """Return which of `fields` a block depends on."""
@@ -174,6 +190,8 @@ class Catalogue:
                 name = source.leaves["start"][i].name
                 turns = name in source.model.rotating
                 found.update(source.fields_of(name) if turns else [source.state_fields[i]])
+            elif source == "deviation":
+                found.add(last - 3)
             elif source != "rating":
                 found.update([last] if source == "frame_speed" else [last - 2, last - 1])
         return found

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ...common import is_known, numpy_for
 from ..assembly import Layout
-from ._events import AbstractEvent, Step, TripBranch, TripGenerator
+from ._events import AbstractEvent, AbstractRelay, Step, TripBranch, TripGenerator, TripLoad
 
 
 class Changes(eqx.Module):
@@ -23,7 +23,8 @@ class Changes(eqx.Module):
         switches: Whether any event is of a kind that changes the network itself.
         opens: Whether any opens a branch.
         trips: How many trip a generator.
-        steps: Whether any is a `Step`.
+        steps: Whether any is a `Step` or a `TripLoad`, and `sheds` whether the latter.
+        protection: The run's relays, if it has any or measures the buses' frequencies.
     """
 
     at: Float[Array, " changes"]
@@ -37,20 +38,23 @@ class Changes(eqx.Module):
     opens: bool = eqx.field(static=True)
     trips: int = eqx.field(static=True)
     steps: bool = eqx.field(static=True)
+    sheds: bool = eqx.field(static=True, default=False)
+    protection: Any = None
 
 
 def _column(values: Sequence[Any], kind: type) -> Any:
     return numpy_for(list(values)).array(values, kind)
 
 
-def resolve(layout: Layout, events: Sequence[AbstractEvent], t0: ArrayLike) -> Changes:
-    """Look the events' targets up, and refuse whatever is known to be wrong."""
-    rows = []
-    for position, event in enumerate(events):
+def resolve(layout: Layout, events: Sequence[Any], t0: ArrayLike) -> Changes:
+    """Look the events' targets up, and refuse what is known to be wrong. Relays are left out."""
+    rows, timed = [], {i: x for i, x in enumerate(events) if not isinstance(x, AbstractRelay)}
+    events = list(timed.values())
+    for position, event in timed.items():
         if not isinstance(event, AbstractEvent):
             raise ValueError(
-                f"{event!r} is no event. Use `jg.TripGenerator`, `jg.TripBranch`, `jg.BusFault` or "
-                "`jg.Step`."
+                f"{event!r} is no event. Use `jg.TripGenerator`, `jg.TripBranch`, `jg.BusFault`, "
+                "`jg.TripLoad`, `jg.Step` or a relay."
             )
         kind = type(event).__name__
         leaves = jax.tree.leaves(event, is_leaf=lambda x: isinstance(x, list | tuple))
@@ -74,5 +78,6 @@ def resolve(layout: Layout, events: Sequence[AbstractEvent], t0: ArrayLike) -> C
     times, switches = _column([e.at for e in events], float), any(e._switches for e in events)
     opens = any(isinstance(e, TripBranch) for e in events)
     trips = sum(isinstance(e, TripGenerator) for e in events)
-    kinds = switches, opens, trips, any(isinstance(e, Step) for e in events)
+    sheds = any(isinstance(e, TripLoad) for e in events)
+    kinds = switches, opens, trips, sheds or any(isinstance(e, Step) for e in events), sheds
     return Changes(at, target, amount, replaces, valid, owner, times, *kinds)

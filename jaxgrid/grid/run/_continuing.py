@@ -54,6 +54,7 @@ def joined(
         jnp.append(np.zeros(spare, int), new.event),
         new.event_times,
         *resumed_kinds(layout),
+        protection=new.protection,
     ), table
 
 

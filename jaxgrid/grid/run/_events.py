@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike
 
 from ...common import is_known, is_pattern, numpy_for, unknown
 from ..assembly import Layout, Slot
+from ._relay_rows import Rows
 
 _BOLTED = 1e-8  # pu; the reactance of a fault that is given no impedance.
 
@@ -36,6 +37,13 @@ class AbstractEvent(eqx.Module):
     def _changes(self, layout: Layout) -> list[Change]: ...
 
 
+class AbstractRelay(eqx.Module):
+    """Events that the state triggers. It goes in the list of events."""
+
+    @abc.abstractmethod
+    def _rows(self, layout: Layout) -> Rows: ...
+
+
 class AbstractTargetedEvent(AbstractEvent):
     """An event whose target is a name, or an integer from `System.index`."""
 
@@ -49,7 +57,7 @@ class AbstractTargetedEvent(AbstractEvent):
 
     def _find(self, layout: Layout, kind: str) -> tuple[Any, Any]:
         """Return the target's index, made safe to look up, and whether it is of that kind."""
-        indices, index = layout.targets[kind], self.index
+        indices, index = layout.loads if kind == "load" else layout.targets[kind], self.index
         if self.name is not None:
             name = self.name
             if kind == "branch" and name not in indices and name.count("_") >= 3:
@@ -96,6 +104,33 @@ class TripGenerator(AbstractTargetedEvent):
     def _changes(self, layout: Layout) -> list[Change]:
         index, valid = self._find(layout, "generator")
         return [Change(self.at, layout.values.first_online + index, 0.0, True, valid)]
+
+
+class TripLoad(AbstractTargetedEvent):
+    """Disconnect a share of a load for good, of its active and its reactive power alike.
+
+    Args:
+        load: Its name, or an integer from `System.index`, which may be traced.
+        at: The time, s.
+        share: Of the load at the start. Shares add up, until none of it is left.
+    """
+
+    share: Any
+
+    _switches: ClassVar = True
+
+    def __init__(self, load: str | ArrayLike, at: ArrayLike, share: ArrayLike = 1.0) -> None:
+        self._aim(load, at)
+        self.share = share
+
+    def _changes(self, layout: Layout) -> list[Change]:
+        index, valid = self._find(layout, "load")
+        within = (self.share >= 0) & (self.share <= 1)
+        if is_known(within) and not within:
+            raise ValueError(f"A TripLoad has `share={self.share}`, which must be from 0 to 1.")
+        return [
+            Change(self.at, layout.values.first_online + index, -self.share, False, valid & within)
+        ]
 
 
 class TripBranch(AbstractTargetedEvent):

@@ -47,7 +47,8 @@ def resolve_inputs(
         if is_known(values) and not np.isfinite(values).all():
             row = np.isfinite(values).argmin()
             raise ValueError(f"The input {path!r} is {np.asarray(values)[row]} in row {row}.")
-        if is_known(events.target) and targets[path] in np.asarray(events.target):
+        stepped = [events.target, *([events.protection.relays.target] if events.protection else [])]
+        if any(is_known(x) and targets[path] in np.asarray(x) for x in stepped):
             raise ValueError(f"{path!r} has both an input and a Step. Add the step to the input.")
     xp = numpy_for(dict(series))
     table = xp.stack([xp.asarray(values, float) for values in series.values()], axis=1)

@@ -1,6 +1,7 @@
 """The islands that trips leave, and the units that cannot run on in theirs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
+from functools import lru_cache
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +11,9 @@ from jaxtyping import Array, Bool, Int
 from ...dae._indexing import take
 from ..assembly import Layout
 from ..case import island_labels
-from ._changes import Changes
 
 
-def islands_of(layout: Layout, opened: Sequence[int] = ()) -> Int[np.ndarray, " buses"]:
+def islands_of(layout: Layout, opened: Collection[int] = ()) -> Int[np.ndarray, " buses"]:
     """Return the island of each bus, with the branches at the positions `opened` left out."""
     branches = layout.topology.branches
     ends = [(a, b) for name, a, b in branches if layout.position[name] not in opened]
@@ -41,29 +41,34 @@ def islands_with(
     return jax.lax.while_loop(lambda both: (both[0] != both[1]).any(), spread, (own, own - 1))[0]
 
 
-def _following_and_holding(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-    """Return the generators that follow the voltage of others, and those others."""
+@lru_cache(maxsize=64)
+def sources(layout: Layout) -> Int[np.ndarray, " sources"]:
+    """Return the generators that do not merely follow the voltage of others."""
     following = [i for bank in layout.with_role("following") for i in bank.units]
-    holding, island = np.setdiff1d(np.arange(layout.n_generators), following), islands_of(layout)
-    following = np.array(following, np.int32)
-    return following[np.isin(island[layout.bus[following]], island[layout.bus[holding]])], holding
+    return np.setdiff1d(np.arange(layout.n_generators), following)
 
 
-def may_go_dark(layout: Layout, changes: Changes) -> Int[np.ndarray, " following"]:
-    """Return the grid-following units that these kinds of event could leave with no source."""
-    following, holding = _following_and_holding(layout)
-    if changes.opens:
-        return following
+@lru_cache(maxsize=64)
+def following_units(layout: Layout) -> Int[np.ndarray, " following"]:
+    """Return the other generators, as far as their islands have a source at the start."""
+    following = np.array(
+        [i for bank in layout.with_role("following") for i in bank.units], np.int32
+    )
     island = islands_of(layout)[layout.bus]
-    sources = np.bincount(island[holding], minlength=layout.n_buses)
-    return following[sources[island[following]] <= changes.trips]
+    return following[np.isin(island[following], island[sources(layout)])]
+
+
+def may_go_dark(layout: Layout, opens: bool, trips: int) -> Int[np.ndarray, " following"]:
+    """Return those that opened branches, or so many trips of generators, could leave with none."""
+    following, island = following_units(layout), islands_of(layout)[layout.bus]
+    counts = np.bincount(island[sources(layout)], minlength=layout.n_buses)
+    return following if opens else following[counts[island[following]] <= trips]
 
 
 def without_source(
-    layout: Layout, changes: Changes, online: Bool[Array, " units"]
+    layout: Layout, units: np.ndarray, opens: bool, online: Bool[Array, " units"]
 ) -> Bool[Array, " following"]:
-    """Return which of `may_go_dark` have no other kind of generator online in their island."""
-    holding = _following_and_holding(layout)[1]
-    island = islands_with(layout, online, changes.opens)
+    """Return which of some units have no source online in their island."""
+    holding, island = sources(layout), islands_with(layout, online, opens)
     lit = jnp.zeros(layout.n_buses, bool).at[island[layout.bus[holding]]].max(online[holding])
-    return ~lit[island[layout.bus[may_go_dark(layout, changes)]]]
+    return ~lit[island[layout.bus[units]]]

@@ -11,18 +11,20 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ...common import is_known, numpy_for, unknown
 from ...compiling import returned
-from ...results import Agenda, Memory, State
+from ...dae._guards import Latches, latched, parts
+from ...results import Agenda, Memory, RelayNames, State
 from ..assembly import Layout, SteadyState, memory_of, parameters_among_varying
+from ._arming import as_saved, first_timers, unsound
 from ._changes import Changes
 from ._continuing import (
     as_agenda,
     joined,
     left_over,
     not_before,
-    resumed_kinds,
 )
 from ._inputs import Series
 from ._pilot import NEGLIGIBLE, NUDGE, size_of, small_changes, swing_kick
+from ._protection import Watching
 from ._schedule import GridDAE, schedule, snapped
 from ._synchronism import groups
 
@@ -70,6 +72,7 @@ class Opening(NamedTuple):
 
     Attributes:
         arrays: Those of its `GridDAE`.
+        y0: The unknowns, and what any guards add to them.
         span: Its start, and then its sample times.
         steady: Its `y` is the start of the first run, from which angles are counted.
         table: Its changes, beside those that earlier runs have made.
@@ -105,9 +108,27 @@ class Checks(NamedTuple):
     together: Int[Array, "changes+1 angles"] | None
 
 
-def switches(layout: Layout, changes: Changes, initial: Any) -> bool:
-    """Return whether a run's network may have faults and open branches."""
-    return resumed_kinds(layout)[0] if isinstance(initial, Resumed) else changes.switches
+class Form(NamedTuple):
+    """The static fields of a run's `GridDAE`, and how many changes the run was given."""
+
+    layout: Layout
+    switches: bool
+    watching: Watching | None
+    changes: int
+
+    @staticmethod
+    def of(layout: Layout, changes: Changes, initial: Any) -> "Form":
+        watching = changes.protection and changes.protection.watching
+        return Form(
+            layout, isinstance(initial, Resumed) or changes.switches, watching, len(changes.at)
+        )
+
+    def dae(self, opening: Opening, latches: Latches | None = None) -> GridDAE:
+        static = {"layout": self.layout, "switches": self.switches, "watching": self.watching}
+        return latched(GridDAE(*opening.arrays, **static), latches)
+
+    def relay_names(self) -> RelayNames | None:
+        return self.watching.names if self.watching and self.watching.names.signals else None
 
 
 def open_run(
@@ -136,13 +157,22 @@ def open_run(
         inputs = inputs and inputs._replace(ts=not_before(span[0], inputs.ts))
         resumable = jnp.array([initial.ok, table.whole, (span >= span[0]).all()])
         moved, kick = jnp.array(True), memory.quiet * swing_kick(layout).astype(y0.dtype)
-    dae, sound = schedule(layout, fixed, varying, changes, inputs, span)
-    together = None
-    if grouped:
+    timers, event, together = None, changes.event, None
+    if changes.protection is not None:
+        earlier = initial.memory if isinstance(initial, Resumed) else None
+        latches, extra = first_timers(changes.protection, y0, earlier)
+        timers, y0 = (latches, steady.angles), jnp.append(y0, extra)
+    dae, sound = schedule(layout, fixed, varying, changes, inputs, span, timers)
+    if changes.protection is not None:
+        valid, position = unsound(changes.protection.relays)
+        sound, event = jnp.append(valid, sound), jnp.append(position, event)
+    if grouped and dae.has_relays:  # They are then found as the run goes.
+        together = jnp.zeros((0, 0), int)
+    elif grouped:
         together = jax.vmap(lambda online: groups(layout, online, changes.opens))(dae.online())
     # The frame's angle grows without end, and is no measure of a disturbance.
     origin, due = steady.y.at[layout.frame_angle].set(jnp.inf), snapped(changes.at, span)
-    checks = Checks(sound, changes.event, resumable, due, origin, moved, kick, together)
+    checks = Checks(sound, event, resumable, due, origin, moved, kick, together)
     return Opening(dae.arrays(), y0, span, steady, table), lax.stop_gradient(checks)
 
 
@@ -151,8 +181,14 @@ def remembered(
 ) -> Memory:
     """Return what a run leaves at the time `t`. The last `new_changes` changes were its own."""
     layout, steady, table = dae.layout, opening.steady, opening.table
-    varying = dae.varying_values(dae.piece(t)) - parameters_among_varying(layout, steady.values)
+    varying = dae.varying_at(t) - parameters_among_varying(layout, steady.values)
     small = small_changes(dae, jnp.stack([opening.span[0], t]), checks.moved)
     quiet = small[0].any() | small[1].any() | jnp.any(checks.kick != 0)
     agenda = left_over(table, checks.due < t, (len(table.at) - new_changes, new_changes))
-    return Memory(y, steady.y, varying, quiet, agenda)
+    y, extra = jnp.split(y, [len(steady.y)])
+    memory = Memory(y, steady.y, varying, quiet, agenda)
+    if dae.guards is None or (own := dae.guarded) is None:
+        return memory
+    measured, since, _ = parts(dae.guards, extra)
+    relays = as_saved(own.relays, own.latches, since) if dae.has_relays else None
+    return memory._replace(measured=measured if len(measured) else None, relays=relays)

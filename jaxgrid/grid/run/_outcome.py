@@ -1,5 +1,6 @@
 """Why a run ended early: as a `Cause`, and as the error that tells the user what to do."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,10 +11,10 @@ from ...compiling import returned
 from ...dae._plan import Report
 from ...results import Cause, first_cause
 from ..assembly import Diagnosis, Finding, Layout
+from ._catalogue import DEAD
 from ._schedule import GridDAE
 
 COLLAPSED = 0.8  # A bus with no fault has collapsed below this share of its starting voltage.
-_DEAD = 1e-3  # pu; below this a bus has no source.
 _SINGLE_TOLERANCE = 3e-6  # The tightest that rounding leaves room for in single precision.
 _NOT_RESUMABLE = (
     "The initial state is from a run that ended early, so no run can go on from it.",
@@ -42,8 +43,8 @@ def find_collapse(dae: GridDAE, t: Array, first: Array, last: Array) -> Finding:
     """
     layout = dae.layout
     before, now = abs(layout.voltage(first)), abs(layout.voltage(last))
-    share = jnp.where(now > _DEAD, now / before, 1)
-    faults = dae.varying_values(dae.piece(t))[layout.values.varying.indices[layout.values.faults]]
+    share = jnp.where(now > DEAD, now / before, 1)
+    faults = dae.varying_at(t)[layout.values.varying.indices[layout.values.faults]]
     bus = jnp.argmin(share)
     collapsed = (share[bus] < COLLAPSED) & (jnp.abs(faults).max() < 0.01)
     return Finding(collapsed, bus, jnp.take(now, bus), COLLAPSED * jnp.take(before, bus))
@@ -65,6 +66,7 @@ class Outcome(NamedTuple):
     def of_solver(report: Report, collapse: Finding) -> dict[Cause, Any]:
         """Return whether each cause holds that can end a run which has started."""
         return {
+            Cause.CHATTER: report.chatter is not None and report.chatter >= 0,
             Cause.LOST_SYNCHRONISM: report.stopped,
             Cause.OUT_OF_STEPS: report.exhausted,
             Cause.VOLTAGE_COLLAPSE: ~report.ok & collapse.failed,
@@ -84,7 +86,8 @@ class Outcome(NamedTuple):
             causes |= self.of_solver(self.report, self.collapse)
         return first_cause(causes)
 
-    def explain(self, layout: Layout) -> Exception:
+    def explain(self, layout: Layout, relay: Callable[[Any], str] = str) -> Exception:
+        """Return the error. `relay` gives the name of a guard."""
         if not within_reach(self.tolerance):
             return out_of_reach(self.tolerance)
         if not self.start.ok:
@@ -96,11 +99,18 @@ class Outcome(NamedTuple):
         if not self.sound.all():
             return ValueError(
                 f"events[{self.event[self.sound.argmin()]}] is due before the run starts, ends "
-                "before it begins, has no finite size, or has the index of another kind of target. "
+                "before it begins, has a size, a share or a delay out of range, or has the index "
+                "of another kind of target. "
                 "A run that goes on from another may repeat that one's events, but only unchanged."
             )
         report, collapse = self.report, self.collapse
         assert report is not None and collapse is not None
+        if report.chatter is not None and report.chatter >= 0:
+            return SimulationError(
+                f"The relay on {relay(report.chatter)} chatters: at t = {report.t:.6g} s it has "
+                "fired more than 20 times. Give it a delay, or a threshold further from that of "
+                "the relay that undoes its work."
+            )
         if report.stopped:
             return SimulationError(
                 f"Synchronism is lost: at t = {report.t:.6g} s two units have moved `max_angle` "

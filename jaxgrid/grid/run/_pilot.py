@@ -36,7 +36,9 @@ def small_changes(
     values, inputs = dae.layout.values, dae.inputs
     first, last = (dae.changes_made(dae.piece(t)) for t in (ts[0], ts[-1]))
     made = (jnp.arange(len(dae.moves)) >= first) & (jnp.arange(len(dae.moves)) < last)
-    steps = made & (dae.targets > values.varying.indices[values.faults].max())
+    sheds = np.isin(np.arange(len(dae.varying)) - values.first_online, [*dae.layout.loads.values()])
+    stepped = sheds | (np.arange(len(sheds)) > values.varying.indices[values.faults].max())
+    steps = made & jnp.asarray(stepped)[dae.targets]
     sizes = jnp.abs(dae.moves) / size_of(dae.varying[dae.targets])
     rows, driven = jnp.zeros((0, 0)), jnp.zeros((0, 0), bool)
     if inputs is not None:
@@ -78,4 +80,5 @@ class Pilot(eqx.Module):
         if dae.tables is not None:
             dae = tabulated(dae)
         needed = steps.any() | rows.any() | jnp.any(self.kick != 0) | jnp.any(self.push != 0)
-        return needed, Inputs(dae, inputs.y0 + self.kick, inputs.ts)
+        kick = jnp.pad(self.kick, (0, len(inputs.y0) - len(self.kick)))
+        return needed, Inputs(dae, inputs.y0 + kick, inputs.ts)

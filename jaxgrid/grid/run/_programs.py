@@ -3,6 +3,7 @@
 The integration takes far the longest to compile, so the other two compile beside it.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,15 +19,16 @@ from ...dae._indexing import take
 from ...dae._integrate import integration
 from ...dae._plan import Plan, Settings
 from ...dae._replay import Inputs
+from ...dae._shifts import times_acted
 from ...results import Solution, State, Table
 from ..assembly import Diagnosis, Layout, SteadyState, names_of
 from ._changes import Changes
+from ._history import History, described, lost_load
 from ._inputs import Series
-from ._opening import Replaced, Resumed, open_run, remembered, switches
+from ._opening import Form, Replaced, Resumed, open_run, remembered
 from ._outcome import Outcome, find_collapse, within_reach
 from ._outputs import Selection
 from ._pilot import Pilot
-from ._schedule import GridDAE
 from ._synchronism import OutOfStep, frequency_signals
 
 # The first step after an event, s. Inputs change often and by little, so theirs is longer.
@@ -65,23 +67,39 @@ def finite_unless(ok: Array, tree: Any) -> Any:
 
 
 @staged(selective=True)
-def _results(static: tuple[Selection, bool, int], varied: Any, constant: Any) -> tuple[Any, Any]:
-    """Return the outputs and the last state; then whether the run is sound, and who is online."""
-    (selection, switching, new_changes), layout = static, static[0].layout
-    (started, checks, tolerance), report, diagnosis = constant
+def _results(static: tuple[Selection, Form], varied: Any, constant: Any) -> tuple[Any, Any]:
+    """Return the outputs and what a run leaves; then whether it is sound, and who is online."""
+    (selection, form), layout = static, static[0].layout
+    (started, checks, tolerance), report, latches, diagnosis = constant
     ok = started & report.ok
     (samples, last), opening = constant_unless(ok, varied)
-    dae, steady = GridDAE(*opening.arrays, layout=layout, switches=switching), opening.steady
-    collapse = find_collapse(*lax.stop_gradient((dae, report.t, steady.y, last)))
+    dae, steady = form.dae(opening, latches), opening.steady
+    y, held = last[: len(steady.y)], jnp.minimum(lax.stop_gradient(opening.span[1:]), report.t)
+    collapse = find_collapse(*lax.stop_gradient((dae, report.t, steady.y, y)))
     evidence = diagnosis, *checks[:3], report, tolerance, collapse
-    held = jnp.minimum(lax.stop_gradient(opening.span[1:]), report.t)
-    blocks = selection.blocks(samples[1:], held, dae, steady)
-    t = jnp.where(ok, opening.span[-1], report.t)
-    memory = remembered(dae, opening, checks, t, last, new_changes)
-    blocks, numbers = finite_unless(ok, (blocks, memory[:3]))
-    online = layout.values.is_online(dae.varying_values(dae.piece(held[-1])))
-    found = ok, collapse, Outcome(*evidence).cause(), take(online, _machines(layout)[1])
-    return (blocks, t, memory._make([*numbers, *memory[3:]])), found
+    own, watched = jnp.split(samples[1:], [len(selection.saved)], axis=1)
+    blocks, signals = selection.blocks(own, held, dae, steady), None
+    if form.watching is not None and dae.has_relays:
+        others = form.watching.signals
+        signals = others.in_order(others.blocks(watched, held, dae, steady))
+    t, varying = jnp.where(ok, opening.span[-1], report.t), dae.varying_at(held[-1])
+    shed, last = lost_load(layout, steady, y, varying), finite_unless(ok, last)
+    memory = remembered(dae, opening, checks, t, last, form.changes)
+    blocks, signals, shed, numbers = finite_unless(ok, (blocks, signals, shed, memory[:3]))
+    memory, acted = memory._make([*numbers, *memory[3:]]), None
+    if memory.relays is not None and dae.guards is not None:
+        acted = times_acted(dae.guards.triggers, latches, memory.relays["since"])
+    online = take(layout.values.is_online(varying), _machines(layout)[1])
+    found = ok, collapse, Outcome(*evidence).cause(), online, jnp.stack([opening.span[0], t])
+    return (blocks, t, memory, shed, acted, signals), found
+
+
+def relay_namer(changes: Changes) -> tuple[Any, Callable[[Any, Any], str]]:
+    """Return a run's relays, and a function that names one of their guards on the host."""
+    if changes.protection is None:
+        return None, lambda *_: ""
+    names = changes.protection.watching.names
+    return changes.protection.relays, lambda relays, i: described(relays, names, i)
 
 
 @lru_cache(maxsize=64)
@@ -105,8 +123,10 @@ def run(
     selection, plan = static
     layout, varied = selection.layout, (steady, initial, changes, inputs, ts, controls.start)
     (opening, reached), known = _opened(layout, varied, (diagnosis.ok, controls))
-    (_, checks, tolerance), switching = known, switches(layout, changes, initial)
-    dae, stop, pilot = GridDAE(*opening.arrays, layout=layout, switches=switching), None, None
+    (_, checks, tolerance), form = known, Form.of(layout, changes, initial)
+    dae, stop, pilot, names = form.dae(opening), None, None, form.relay_names()
+    if form.watching is not None and names is not None:
+        plan = plan._replace(saved=plan.saved + form.watching.signals.saved)
     if checks.together is not None:
         stop = OutOfStep(dae, opening.steady.y, controls.max_angle, checks.together)
     if changes.steps or inputs is not None or initial is not None:
@@ -114,11 +134,15 @@ def run(
     first: Any = AFTER_EVENT if inputs is None else AFTER_INPUT
     steps: tuple[Any, Any, Any] = first, SHORTEST, controls.max_step
     settings = Settings(controls.rtol, controls.atol, *steps, stop, checks.origin, pilot)
-    outputs, (report, _) = integration(plan, Inputs(dae, opening.y0, reached), settings)
+    outputs, (report, _, latches) = integration(plan, Inputs(dae, opening.y0, reached), settings)
 
-    brief, shape = report._replace(step_times=None), (selection, switching, len(changes.at))
-    (blocks, t, memory), found = _results(shape, (outputs, opening), (known, brief, diagnosis))
-    ok, collapse, cause, online = found
+    brief = report._replace(step_times=None)
+    left, found = _results(
+        (selection, form), (outputs, opening), (known, brief, latches, diagnosis)
+    )
+    (blocks, t, memory, shed, acted, signals), (ok, collapse, cause, online, span) = left, found
+    relays = (dae.guarded.relays, latches) if dae.guarded and names else (None, None)
+    history = History(span, dae.varying, memory.agenda, *relays, acted, signals, layout, names)
     counts = "steps", "rejected", "factorisations", "iterations"
     solution = Solution(
         ts,
@@ -131,7 +155,8 @@ def run(
         online=online,
         step_times=report.step_times,
         stats={name: getattr(report, name) for name in sorted(counts)},
-        final=State(t, ok, memory, names_of(layout)),
+        final=State(t, ok, memory, names_of(layout, names)),
         _cause=cause,
+        _protected=(shed, history, changes.sheds or names is not None),
     )
     return solution, Outcome(diagnosis, *checks[:3], brief, tolerance, collapse)

@@ -2,24 +2,26 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
-from ...common import Patterns, as_floats, as_patterns, check_positive, is_known, raise_unless
+from ...common import Patterns, as_floats, check_positive, is_known, raise_unless
 from ...dae._plan import Plan
 from ...dae._solver import AbstractKvaerno, Kvaerno5
 from ...results import Solution, State, check_times
 from ..assembly import System
-from ._changes import resolve
-from ._events import AbstractEvent
+from ._arming import prepared
+from ._bus_frequency import LAG
+from ._events import AbstractEvent, AbstractRelay
 from ._inputs import resolve_inputs
 from ._opening import resolve_initial
 from ._outcome import out_of_reach, within_reach
-from ._outputs import Selection, choose
-from ._programs import Controls, run
+from ._outputs import Selection
+from ._programs import Controls, relay_namer, run
 
 TOLERANCE = 5e-7
 _MAX_VALUES, _MAX_STEPS = 2**31, 10**8  # They take 16 GB and 0.8 GB.
@@ -61,7 +63,7 @@ def check_options(solver: Any, rtol: Any, atol: Any, **positive: Any) -> None:
 def simulate(
     system: System,
     ts: ArrayLike | Sequence[float],
-    events: Sequence[AbstractEvent] = (),
+    events: Sequence[AbstractEvent | AbstractRelay] = (),
     *,
     outputs: Patterns = "*",
     inputs: Mapping[str, ArrayLike] | None = None,
@@ -76,6 +78,7 @@ def simulate(
     max_steps: int | None = None,
     max_angle: ArrayLike | None = None,
     throw: bool = True,
+    frequency_lag: ArrayLike = LAG,
 ) -> Solution:
     """Simulate from the steady state at `ts[0]`. It works under `jit`, `vmap`, `grad` and `jvp`.
 
@@ -85,8 +88,9 @@ def simulate(
     Args:
         system: From `Case.build`.
         ts: The times to sample, s. A sample at an event's time is from before it.
-        events: Any number, in any order.
-        outputs: Names or patterns of the outputs to keep.
+        events: Any number, in any order, and relays.
+        outputs: Names or patterns of the outputs to keep. The buses' frequencies are measured if
+            they are named, as in `"bus_*.frequency"`, or if a relay watches one.
         inputs: For each path that a `Step` could move, a value for each of `input_ts`. A value
             holds from its time until the next.
         input_ts: The times of the inputs, s; `ts` by default.
@@ -105,6 +109,7 @@ def simulate(
             grid-forming units or sources of one island have moved this far apart, rad.
         throw: If false, a run that fails has `ok` false and a `reason`, holds its last finite state
             and has derivatives of zero, so that the rest of a batch is unharmed.
+        frequency_lag: The time constant with which a bus's frequency is measured, s.
 
     Raises:
         ValueError: For bad input, or a system that has no steady state.
@@ -113,7 +118,6 @@ def simulate(
     """
     check_system(system, "`simulate`")
     layout, times = system._layout, check_times(ts)
-    events = [events] if isinstance(events, AbstractEvent) else events
     first = np.asarray(ts)[0] if is_known(ts) else times[0]
     given, t0 = resolve_initial(layout, initial), first if start is None else start
     earliest: Any = t0
@@ -123,14 +127,14 @@ def simulate(
         t0, earliest = initial.t, -math.inf  # The run itself checks its times against that.
     elif is_known(t0, first) and not -math.inf < np.asarray(t0) <= first:
         raise ValueError(f"The run starts at {t0} s, so `ts` cannot start at {first} s.")
-    changes, driven = resolve(layout, events, earliest), None
+    changes, selection = prepared(system, events, earliest, initial, outputs, frame, frequency_lag)
+    driven = None
     if inputs is not None and inputs != {}:
         rows = ts if input_ts is None else input_ts
         driven = resolve_inputs(layout, inputs, rows, changes, earliest)
     if max_steps is None:
         max_steps = 20_000 + (0 if driven is None else 20 * len(driven.ts))
     check_options(solver, rtol, atol, max_step=max_step, max_steps=max_steps, max_angle=max_angle)
-    selection = choose(layout, as_patterns(outputs), frame)
     _check_size(selection, len(times), max_steps)
 
     steady, diagnosis = system._steady_state()
@@ -141,6 +145,11 @@ def simulate(
     solution, outcome = run(
         (selection, plan), steady, diagnosis, given, changes, driven, times, controls
     )
-    if throw:
-        return raise_unless(solution.ok, outcome, lambda o: o.explain(layout), solution)
-    return solution
+    if not throw:
+        return solution
+    relays, name = relay_namer(changes)
+
+    def explain(evidence: Any) -> Exception:
+        return evidence[0].explain(layout, partial(name, evidence[1]))
+
+    return raise_unless(solution.ok, (outcome, relays), explain, solution)

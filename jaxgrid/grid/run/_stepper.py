@@ -24,6 +24,7 @@ from ...common import (
     select,
 )
 from ...compiling import jit
+from ...dae._guards import Latches
 from ...dae._indexing import take
 from ...dae._integrate import integration
 from ...dae._loop import cold_start
@@ -32,9 +33,11 @@ from ...dae._replay import Inputs
 from ...dae._solver import AbstractKvaerno, Kvaerno5
 from ...results import REASONS, Cause, State, first_cause
 from ..assembly import Diagnosis, SteadyState, System, names_of
-from ._changes import Changes, resolve
-from ._events import AbstractEvent, varying_position
-from ._opening import Checks, Opening, open_run, remembered, resolve_initial, switches
+from ._arming import prepared
+from ._bus_frequency import LAG
+from ._changes import Changes
+from ._events import AbstractEvent, AbstractRelay, varying_position
+from ._opening import Checks, Form, Opening, open_run, remembered, resolve_initial
 from ._outcome import Outcome, find_collapse
 from ._outputs import Selection, choose
 from ._pilot import NUDGE, SMALL, Pilot, size_of
@@ -69,17 +72,19 @@ class StepperState(eqx.Module):
     _y: Float[Array, "*batch unknowns"]
     _actions: Float[Array, "*batch actions"]
     _warm: Warm
+    _latches: Latches | None
     _opening: Opening
     _checks: Checks
     _controls: Controls
     _dt: Float[Array, "*batch"]
     _shape: _Shape = eqx.field(static=True)
-    _switches: bool = eqx.field(static=True)
-    _changes: int = eqx.field(static=True)
+    _form: Form = eqx.field(static=True)
 
     def _dae(self) -> GridDAE:
-        layout, targets = self._shape.selection.layout, np.array(self._shape.targets, int)
-        dae = GridDAE(*self._opening.arrays, layout=layout, switches=self._switches)
+        dae, targets = (
+            self._form.dae(self._opening, self._latches),
+            np.array(self._shape.targets, int),
+        )
         return replace(dae, varying=dae.varying.at[targets].add(self._actions, unique_indices=True))
 
     @property
@@ -111,9 +116,9 @@ class StepperState(eqx.Module):
 @partial(jit, brief=True)
 def _final(state: StepperState) -> State:
     dae, checks = state._dae(), state._checks
-    memory = remembered(dae, state._opening, checks, state.t, state._y, state._changes)
+    memory = remembered(dae, state._opening, checks, state.t, state._y, state._form.changes)
     memory = memory._replace(quiet=memory.quiet | bool(state._shape.targets))
-    return State(state.t, state.ok, memory, names_of(dae.layout))
+    return State(state.t, state.ok, memory, names_of(dae.layout, state._form.relay_names()))
 
 
 def _seen(state: StepperState) -> dict[str, Array]:
@@ -141,8 +146,8 @@ def _reset(
     changes = replace(changes, at=changes.at + jnp.where(abs(late) <= rounding(at), late, 0))
     grouped = controls.max_angle is not None
     opening, checks = open_run(layout, steady, initial, changes, None, t0[None], grouped)
-    switching = switches(layout, changes, initial)
-    dae = replace(GridDAE(*opening.arrays, layout=layout, switches=switching), tables=None)
+    form = Form.of(layout, changes, initial)
+    dae = replace(form.dae(opening), tables=None)
     tolerance = jnp.minimum(controls.rtol, controls.atol)
     outcome = Outcome(diagnosis, *checks[:3], None, tolerance, None)
     ok = outcome.cause() == Cause.NONE
@@ -154,13 +159,13 @@ def _reset(
         finite_unless(ok, opening.y0),
         jnp.zeros(len(shape.targets)),
         cold_start(shape.plan, dae, opening.y0),
+        dae.latches,
         constant_unless(ok, opening._replace(arrays=dae.arrays())),
         checks,
         controls,
         dt,
         shape,
-        switching,
-        len(changes.at),
+        form,
     )
     return state, _seen(state), outcome
 
@@ -193,15 +198,15 @@ def _step(
         warm=Warm(old._warm.arrays, length, changed),
     )
     inputs = Inputs(dae, old._y, jnp.stack([old.t, end]))
-    (_, y), (report, warm) = integration(plan, inputs, settings)
+    (_, y), (report, warm, latches) = integration(plan, inputs, settings)
 
-    collapse = find_collapse(*lax.stop_gradient((dae, report.t, old._opening.steady.y, y)))
+    first = old._opening.steady.y
+    collapse = find_collapse(*lax.stop_gradient((dae, report.t, first, y[: len(first)])))
     causes = {Cause.EVENTS: ~going} | Outcome.of_solver(report, collapse)
     ok, cause = going & report.ok, jnp.where(old.ok, first_cause(causes), old._cause)
     t, y = jnp.where(ok, end, report.t), finite_unless(ok, y)
-    new = replace(
-        old, t=t, ok=ok, _cause=cause, _periods=old._periods + 1, _y=y, _actions=actions, _warm=warm
-    )
+    new = replace(old, t=t, ok=ok, _cause=cause, _periods=old._periods + 1, _actions=actions)
+    new = replace(new, _y=y, _warm=warm, _latches=latches)
     return new, _seen(new)
 
 
@@ -218,7 +223,8 @@ class Stepper:
         actions: Paths or patterns of what a `Step` could move, such as `"gen_*.v_ref"`.
         observations: Names or patterns of outputs.
         max_steps: A period fails after this many of the solver's steps.
-        rtol: With `atol`, `solver`, `frame`, `max_step` and `max_angle`, as in `simulate`.
+        rtol: With `atol`, `solver`, `frame`, `max_step`, `max_angle` and `frequency_lag`, as in
+            `simulate`.
 
     Attributes:
         actions: The paths that the patterns fit, and `observations` likewise.
@@ -238,6 +244,7 @@ class Stepper:
         max_step: ArrayLike = math.inf,
         max_steps: int = 1000,
         max_angle: ArrayLike | None = None,
+        frequency_lag: ArrayLike = LAG,
     ) -> None:
         check_system(system, "A `Stepper`")
         limits = {"max_step": max_step, "max_steps": max_steps, "max_angle": max_angle}
@@ -247,33 +254,33 @@ class Stepper:
         layout, self.system, self.dt = system._layout, system, dt
         patterns = () if isinstance(actions, Sized) and not len(actions) else as_patterns(actions)
         self.actions = tuple(dict.fromkeys(path for x in patterns for path in system._paths(x)))
-        selection = choose(layout, as_patterns(observations), frame)
+        self._patterns = as_patterns(observations)
+        selection = choose(layout, self._patterns, frame)
         self.observations = tuple(selection.directory.places)
         plan = Plan(solver or Kvaerno5(), int(max_steps), (0,), _STRIDE, room=0)
         self._shape = _Shape(
             selection, plan, tuple(varying_position(layout, x) for x in self.actions)
         )
-        self._numbers = rtol, atol, max_step, max_angle
+        self._numbers, self._lag = (rtol, atol, max_step, max_angle), frequency_lag
 
     def reset(
         self,
-        events: Sequence[AbstractEvent] = (),
+        events: Sequence[AbstractEvent | AbstractRelay] = (),
         *,
         initial: State | Mapping[str, ArrayLike] | None = None,
     ) -> tuple[StepperState, dict[str, Array]]:
         """Return the state at 0 s, and the observations there by name.
 
         Args:
-            events: Any number. Each acts at its own time, also inside a period.
+            events: Any number, and relays. Each acts at its own time, also inside a period.
             initial: As in `simulate`. A `State` brings its own time.
 
         Raises:
             ValueError: For bad input. Where that is traced, the state is not `ok` instead.
         """
         layout, resumes = self.system._layout, isinstance(initial, State)
-        events = [events] if isinstance(events, AbstractEvent) else events
-        given = resolve_initial(layout, initial)
-        changes = resolve(layout, events, -math.inf if resumes else 0.0)
+        given, t0 = resolve_initial(layout, initial), -math.inf if resumes else 0.0
+        changes, _ = prepared(self.system, events, t0, initial, self._patterns, None, self._lag)
         numbers = initial.t if isinstance(initial, State) else 0.0, *self._numbers
         controls, dt = Controls(*jax.tree.map(as_floats, numbers)), as_floats(self.dt)
         start = self.system._steady_state()

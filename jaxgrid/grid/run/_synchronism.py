@@ -64,4 +64,8 @@ class OutOfStep(eqx.Module):
 
     def __call__(self, t: Float[Array, ""], y: Float[Array, " unknowns"]) -> Bool[Array, ""]:
         moved = take(y - self.start, angles_of(self.dae.layout).unknowns)
-        return spread(moved, self.groups[self.dae.changes_made(self.dae.piece(t))]) > self.limit
+        dae, piece = self.dae, self.dae.piece(t)
+        if dae.watching is None or not dae.has_relays:
+            return spread(moved, self.groups[dae.changes_made(piece)]) > self.limit
+        online = dae.layout.values.is_online(dae.varying_values(piece))
+        return spread(moved, groups(dae.layout, online, dae.watching.opens)) > self.limit
