@@ -108,7 +108,10 @@ def test_a_batch_and_its_gradient_survive_failed_members(system):
     gradient, sol = jax.jit(jax.grad(batch, has_aux=True))(shared)
     assert sol.ok.tolist() == [True, False, False, False, True]
     assert np.isfinite(sol["*"]).all()
-    np.testing.assert_allclose(sol["*"][::4], [s["*"] for s in singles(shared)], atol=1e-8)
+    alone, _ = jax.vjp(
+        lambda shared: [s["*"] for s in singles(shared)], shared
+    )  # On the same steps.
+    np.testing.assert_allclose(sol["*"][::4], alone, atol=1e-8)
     for found, step in zip(gradient, 1e-4 * np.eye(2), strict=True):
         up, down = (
             sum(map(loss, singles(shared + d, rtol=1e-10, atol=1e-10))) for d in (step, -step)
