@@ -122,15 +122,16 @@ def test_slopes_in_time_constants_of_zero(three_bus):
 def test_a_run_with_its_operating_point_and_a_limiter(three_bus):
     """In a gain, a load, a fault's end and an exciter's ceiling that the fault reaches."""
 
-    def loss(x):
+    def loss(x, tolerance=5e-7):
         names = ("gen_1_1.exciter.KA", "load_3_1.p", "gen_1_1.exciter.VRMAX")
         system = three_bus.set({k: three_bus.get(k)[k] * x[i] for i, k in enumerate(names)})
         fault = jg.BusFault("bus_3", at=0.1, clear=0.2 * x[3], x=0.02)
-        sol = jg.simulate(system, np.arange(21) / 10, [fault], outputs="bus_3.voltage_magnitude")
+        options = {"outputs": "bus_3.voltage_magnitude", "rtol": tolerance, "atol": tolerance}
+        sol = jg.simulate(system, np.arange(21) / 10, [fault], **options)
         return jnp.mean(sol["bus_3.voltage_magnitude"][4:] ** 2)
 
-    x, step = np.ones(4), 1e-2
-    expected = [jax.grad(loss)(x + d) - jax.grad(loss)(x - d) for d in step * np.eye(4)]
+    x, step, slope = np.ones(4), 3e-3, jax.grad(lambda x: loss(x, 1e-11))
+    expected = [slope(x + d) - slope(x - d) for d in step * np.eye(4)]
     found = jax.hessian(loss)(x)
     np.testing.assert_allclose(np.diag(found), np.diag(expected) / (2 * step), rtol=0.01)
     assert np.linalg.norm(found - np.divide(expected, 2 * step)) < 0.01 * np.linalg.norm(found)

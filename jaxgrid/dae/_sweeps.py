@@ -41,7 +41,7 @@ from ._replay import (
 )
 from ._step import Step
 
-_ENDS = np.array([0, -1])
+_ENDS = np.array([0, -1], np.int32)  # The same type in either precision.
 
 
 def _term(step: Step, i: Count, rate: Any) -> Any:

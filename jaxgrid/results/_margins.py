@@ -19,12 +19,16 @@ def _held(ts: Array, room: _Series, delay: Array, smooth: Any) -> _Series:
     scale, join = (1.0, jnp.maximum) if smooth is None else (smooth, jnp.logaddexp)
     starts, last = ts - delay[:, None], jnp.arange(len(ts))
     count = last + 1 - jnp.minimum(jnp.searchsorted(ts, starts, "right"), last + 1)
-    blocks = room / scale
-    total = jax.vmap(jnp.interp, (0, None, 0))(starts.clip(ts[0]), ts, blocks)
-    for size in (2**bit for bit in range(len(ts).bit_length())):
+    first = jax.vmap(jnp.interp, (0, None, 0))(starts.clip(ts[0]), ts, room / scale)
+
+    def double(both: tuple[Array, Array], size: Array) -> tuple[Any, None]:
+        total, blocks = both
         block = jnp.take_along_axis(blocks, last - count % size, axis=1, mode="clip")
         total = jnp.where(count & size > 0, join(total, block), total)
-        blocks = join(blocks, jnp.roll(blocks, size, axis=1))
+        return (total, join(blocks, blocks[:, jnp.maximum(last - size, 0)])), None
+
+    sizes = 2 ** jnp.arange(len(ts).bit_length())
+    (total, _), _ = jax.lax.scan(double, (first, room / scale), sizes)
     return scale * (total if smooth is None else total - jnp.log(count + 1))
 
 

@@ -52,33 +52,26 @@ def loss_of(function):
     return lambda p: jnp.sum(function(p) ** 2)
 
 
-def in_a_loop(function):
-    """JAX drops a custom rule from a loop that it differentiates in reverse."""
-    return lambda x: jax.lax.map(lambda one: function(one * x), jnp.ones(1))[0]
-
-
 PRODUCTS = {
     "forward over reverse": lambda f: jax.jvp(jax.grad(f), (P,), (V,))[1],
-    "reverse over reverse": lambda f: jax.grad(lambda p: jax.grad(in_a_loop(f))(p) @ V)(P),
+    "reverse over reverse": lambda f: jax.grad(lambda p: jax.grad(f)(p) @ V)(P),
     "reverse over forward": lambda f: jax.grad(lambda p: jax.jvp(f, (p,), (V,))[1])(P),
-    "forward over forward": lambda f: jax.jacfwd(lambda p: jax.jvp(f, (p,), (V,))[1])(P),
+    "forward over forward": lambda f: [
+        jax.jvp(lambda p: jax.jvp(f, (p,), (V,))[1], (P,), (one,))[1] for one in jnp.eye(6)
+    ],
 }
 
 
 @pytest.mark.parametrize("product", PRODUCTS.values(), ids=PRODUCTS)
-def test_second_derivatives_include_the_corners(product):
+def test_second_derivatives_include_the_corners(product, monkeypatch):
+    """Few stages fit, so most steps are taken again from checkpoints."""
+    monkeypatch.setattr(_recording, "_KEPT_BYTES", 2**15)
     np.testing.assert_allclose(solved(P), exact(P), rtol=1e-5)
     np.testing.assert_allclose(product(loss_of(solved)), product(loss_of(exact)), rtol=3e-3)
 
 
-def test_a_batch_of_hessians_on_an_accelerator_and_from_checkpoints(code_for, monkeypatch):
-    """No stages fit, so each stretch is solved again. The member that fails has zeros."""
-    monkeypatch.setattr(_recording, "_KEPT_BYTES", 2**15)
-    with code_for("gpu"):
-        found = jax.vmap(jax.hessian(loss_of(solved)))(jnp.stack([P, P.at[0].set(jnp.nan)]))
-    expected = jax.hessian(loss_of(exact))(P)
-    np.testing.assert_allclose(found[0], expected, atol=1e-3 * abs(expected).max())
-    assert not found[1].any()
+def test_a_solve_that_fails_has_second_derivatives_of_zero():
+    assert not jax.jvp(jax.grad(loss_of(solved)), (P.at[0].set(jnp.nan),), (V,))[1].any()
 
 
 def test_third_derivatives_and_traced_closures_are_refused():

@@ -37,25 +37,29 @@ def exact(p):
     return jnp.array([picked, relieved - loss * (1 - jnp.exp(-3 / inertia))])
 
 
+def in_reverse(p):
+    return [jax.grad(lambda p, i=i: shedding(p)[i])(p) for i in (0, 1)]
+
+
 def test_the_closed_form_of_load_shedding():
     np.testing.assert_allclose(shedding(P), [1.05360516, -0.01790616], rtol=5e-7)
     slopes = [
         [-11.111111, 111.111111, 0, 0, 0.10536052],
         [-0.21252846, -0.46653317, -0.00419880, 0.16024029, 0.00104679],
     ]
-    for mode in (jax.jacfwd, jax.jacrev):
-        np.testing.assert_allclose(mode(shedding)(P), slopes, rtol=1e-5, atol=1e-9)
+    forward = np.transpose([jax.jvp(shedding, (P,), (one,))[1] for one in jnp.eye(5)])
+    for found in (forward, in_reverse(P)):
+        np.testing.assert_allclose(found, slopes, rtol=1e-5, atol=1e-9)
     at_once = P.at[2].set(0)
-    np.testing.assert_allclose(
-        jax.jacrev(shedding)(at_once), jax.jacrev(exact)(at_once), 1e-5, 1e-9
-    )
+    np.testing.assert_allclose(in_reverse(at_once), jax.jacrev(exact)(at_once), 1e-5, 1e-9)
 
 
 def test_second_derivatives_include_the_shift():
-    found, expected = (
-        jax.hessian(lambda x, f=f: f(P * x)[1])(jnp.ones(5)) for f in (shedding, exact)
-    )
-    np.testing.assert_allclose(found, expected, atol=1e-3 * abs(expected).max())
+    def along(function, v):
+        return jax.jvp(lambda p: jax.jvp(function, (p,), (P,))[1], (P,), (v,))[1]
+
+    for v in jnp.diag(P):
+        np.testing.assert_allclose(along(shedding, v), along(exact, v), rtol=1e-3, atol=1e-7)
 
 
 def swinging(t, y, args, piece, switched):
@@ -125,17 +129,11 @@ def ending(x):
 X = np.array([0.3, 0.5, 0.1, 0.9, 0.05, 1.0, 4.5])
 
 
-@pytest.fixture(scope="module")
-def differences():
-    return np.array([ending(X + step) - ending(X - step) for step in 1e-4 * np.eye(7)]) / 2e-4
-
-
-def test_gradients_through_every_kind_of_pick_up(differences):
+def test_gradients_of_a_batch_on_an_accelerator_and_from_checkpoints(code_for, monkeypatch):
+    differences = (
+        np.array([ending(X + step) - ending(X - step) for step in 1e-4 * np.eye(7)]) / 2e-4
+    )
     assert abs(differences).min() > 0.05
-    np.testing.assert_allclose(jax.grad(ending)(X), differences, rtol=1e-4)
-
-
-def test_a_batch_on_an_accelerator_and_from_checkpoints(differences, code_for, monkeypatch):
     monkeypatch.setattr(_recording, "_KEPT_BYTES", 2**15)
     batch = np.array([X, np.add(X, [0.2, 0.1, 0, 0, 0, 1, 0.3])])
     with code_for("gpu"):

@@ -165,12 +165,13 @@ def test_islands_that_relays_make_go_on_or_go_dark(case):
     events = [
         jg.BusFault("bus_3", at=1.0, clear=1.05, x=0.05),
         jg.Relay("branch_2_3_1.current_magnitude", above=1.0, then=parting),
-        jg.Relay("gen_1_1.speed", below=0.9999, delay=0.2, then=jg.TripBranch("branch_3_4_1", at=0)),
+        jg.Relay(
+            "gen_1_1.speed", below=0.9999, delay=0.2, then=jg.TripBranch("branch_3_4_1", at=0)
+        ),
         jg.Relay("bus_1.voltage_magnitude", above=1.0),
     ]
     sol = jg.simulate(system, TS, events, outputs=[*OUTPUTS, "gen_4_1.active_power"], max_angle=3.0)
     log = sol.log()
-    print(log.to_string(), sol.relays().to_string())
     assert log[log.event == "blackout"].target.tolist() == ["gen_4_1", "load_4_1"]
     assert log.event[:2].tolist() == ["pick-up", "alarm"] and sol.shed == pytest.approx(150)
     assert not sol["gen_4_1.active_power"][-1] and not sol["bus_4.frequency"][-1]

@@ -110,7 +110,7 @@ class History(AbstractHistory):
                 (made[j], described(relays, names, owner[j]), *(x[j] for x in relays[4:]))
                 for j in np.flatnonzero((made < self.span[1]) & (owner >= 0))
             ]
-        rows: Any = [row for row in rows if row[0] >= self.span[0]]
+        rows: Any = [row for row in rows if self.span[0] <= row[0] < np.inf]
         return sorted(rows, key=lambda row: row[0])
 
     def _reports(self) -> Iterator[tuple[float, str, str, str]]:

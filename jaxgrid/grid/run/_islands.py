@@ -45,7 +45,7 @@ def islands_with(
 def sources(layout: Layout) -> Int[np.ndarray, " sources"]:
     """Return the generators that do not merely follow the voltage of others."""
     following = [i for bank in layout.with_role("following") for i in bank.units]
-    return np.setdiff1d(np.arange(layout.n_generators), following)
+    return np.setdiff1d(np.arange(layout.n_generators), following).astype(np.int32)
 
 
 @lru_cache(maxsize=64)
