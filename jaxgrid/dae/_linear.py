@@ -104,7 +104,7 @@ class Linearised(NamedTuple):
         if self.transposed:
             later = lax.cond(
                 i < 0,
-                lambda: kicked(step, sum(pulled[1:], pulled[0])),
+                lambda: kicked(step, jnp.asarray(sum(pulled[1:], pulled[0]))),
                 lambda: step.pulled(own, pulled),
             )
             given = self.rhs[self._row(i)] + later

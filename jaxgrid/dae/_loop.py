@@ -227,7 +227,7 @@ def solve(
     """
     (dae, whole, ts), (rtol, atol, *limits, stop, _, _, warm) = inputs, settings
     y0, extra = jnp.split(whole, [len(whole) - added(dae.guards)])
-    limits.append(stop if dae.guards is None else None)
+    limits = (*limits, stop if dae.guards is None else None)
     control: Any = StepControl  # Type checkers take its abstract `norm` for a field.
     control = control(
         rtol, atol, dae.breaks, ts[-1], plan.max_steps, *limits, refinement, warm is not None

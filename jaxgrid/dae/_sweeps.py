@@ -91,12 +91,12 @@ class AbstractSweep(abc.ABC):
 
         def begin() -> Any:
             step, points, rhs, opened = self._open(seed, carried)
-            given = step, points, rhs if extra is None else rhs + extra[0]
-            return given, opened, system(*given).start(factored, wanted)
+            own = step, points, rhs if extra is None else rhs + extra[0]
+            return own, opened, system(*own).start(factored, wanted)
 
         def end(progress: Any) -> tuple[Any, Rows]:
             X = system(*given).result(progress)
-            new = self._close(*given[:2], opened, carried, X)
+            new = self._close(given[0], given[1], opened, carried, X)
             return select(wanted, new if extra is None else add(new, extra[1]), carried), X
 
         given, opened, progress = in_kernel(begin)

@@ -96,7 +96,8 @@ class Triggered(AbstractDAE):
             lag=column(guards.lag),
         )
         sums = guards.memory is not None
-        self.table = _OfFunction(triggers, guards.g, tuple(range(len(y0))), sums)
+        table: Any = _OfFunction  # Type checkers take its abstract attributes for fields.
+        self.table = table(triggers, guards.g, tuple(range(len(y0))), sums)
         self.state = Latches.fresh(len(rows), len(rows))
 
     @property

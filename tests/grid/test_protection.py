@@ -1,6 +1,7 @@
 """Relays against the same trips set by the clock, and their gradients against differences."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -130,7 +131,7 @@ def test_each_member_of_a_batch_or_a_sweep_sheds_its_own_stages(system):
 def test_timers_go_on_in_the_next_run_and_from_a_file(system, shed, tmp_path):
     """The cuts fall inside a pick-up time, and inside a breaker's time."""
     cuts = [0, float(shed.fired[0]) - 0.05, float(shed.fired[1]) + 0.02, 8]
-    times = [np.linspace(a, b, len(TS)) for a, b in zip(cuts, cuts[1:], strict=False)]
+    times = [np.linspace(a, b, len(TS)) for a, b in pairwise(cuts)]
     jg.save(tmp_path / "state.npz", run(system, times[0]).final)
     second = run(system, times[1], jg.load(tmp_path / "state.npz"))
     last = run(system, times[2], second.final)

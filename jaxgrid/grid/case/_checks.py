@@ -33,7 +33,8 @@ def _fault(record: Any, name: str, buses: set[int]) -> str | None:
         if value is None and key in _OPTIONAL:
             continue
         if key in traced:
-            if field.type not in (float, float | None) or key == "q_weight" or np.ndim(value):
+            single = field.type in (float, float | None) and not getattr(value, "ndim", 0)
+            if not single or key == "q_weight":
                 return f"{name}.{key} is traced, which only a power flow's single numbers can be."
         elif key == "number" and not isinstance(value, Integral):
             problem = ", but must be a whole number"

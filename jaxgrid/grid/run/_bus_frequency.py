@@ -29,7 +29,7 @@ def _resolvent() -> tuple[np.ndarray, np.ndarray]:
 
     `A` integrates the quartic's terms from `s` to `s^4`, so that the result holds at those points.
     """
-    points = np.real((Legendre.basis(4) - Legendre.basis(3)).roots() + 1)[:, None] / 2
+    points = (np.real((Legendre.basis(4) - Legendre.basis(3)).roots()) + 1)[:, None] / 2
     powers, identity = np.arange(1, 5), np.eye(4)
     A = np.linalg.solve(powers * points ** (powers - 1), points**powers)
     adjugate, determinant = [identity], [1.0]

@@ -44,7 +44,7 @@ class Instant:
     ) -> None:
         *states, deviation, real, imag, slip = unknowns
         rotation, own = Phasor.unit(turn), Phasor(real, imag)
-        self.voltage, self.magnitude = own * rotation, abs(own)
+        self.voltage, self.magnitude = own * rotation, jnp.asarray(abs(own))
         self.frequency = lambda: jnp.where(
             is_dark(layout, self.magnitude, varying), 0, layout.blueprint.frequency + deviation
         )

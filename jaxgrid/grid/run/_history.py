@@ -22,11 +22,15 @@ _SCHEDULED, _DARK = "scheduled", "its island has no source"
 _CHANGES = {"p": 0, "p_current": 1, "p_impedance": 2}  # Each part of a load, and its power of V.
 
 
+def _magnitude(layout: Layout, y: Array) -> Float[Array, " buses"]:
+    return jnp.asarray(abs(layout.voltage(y)))
+
+
 def load_power(layout: Layout, steady: SteadyState) -> Float[Array, " loads"]:
     """Return what each load draws at the start, MW."""
     topology, values = layout.topology, flow_values(layout, steady.values)
     rows = np.array([i for i, (name, _) in enumerate(topology.loads) if name in layout.loads], int)
-    voltage = take(abs(layout.voltage(steady.y)), layout.bus[[*layout.loads.values()]])
+    voltage = take(_magnitude(layout, steady.y), layout.bus[[*layout.loads.values()]])
     parts = (values[column(topology, "loads", k)][rows] * voltage**n for k, n in _CHANGES.items())
     return layout.blueprint.base_power * jnp.asarray(sum(parts))
 
@@ -34,7 +38,7 @@ def load_power(layout: Layout, steady: SteadyState) -> Float[Array, " loads"]:
 def lost_load(layout: Layout, steady: SteadyState, y: Array, varying: Array) -> Float[Array, ""]:
     """Return the load that has been shed or left without a source, MW as at the start."""
     units = np.array([*layout.loads.values()], int)
-    dark = take(is_dark(layout, abs(layout.voltage(y)), varying), layout.bus[units])
+    dark = take(is_dark(layout, _magnitude(layout, y), varying), layout.bus[units])
     kept = jnp.where(dark, 0, take(layout.values.connected(varying), units))
     return jnp.sum((1 - kept) * load_power(layout, steady))
 

@@ -166,7 +166,7 @@ class ShedLoad(AbstractRelay):
                     f"the shape {np.shape(x)}. Give one number, one for each stage, or {shape}."
                 )
         ranges = zip(given.items(), (_ANY, _SHARE, _TIME, _TIME), strict=True)
-        valid = _sound("ShedLoad", **{name: (x, *span) for (name, x), span in ranges})
+        valid = _sound("ShedLoad", **{name: (x, a, b) for (name, x), (a, b) in ranges})
         below, share, delay, breaker = (
             numpy_for(x).broadcast_to(x, shape).ravel() for x in given.values()
         )

@@ -55,7 +55,8 @@ class GridDAE(AbstractDAE):
         own = self.guarded
         if own is None or self.watching is None:
             return None
-        return GridGuards(own.relays.triggers, own.angles, own.lag, self.watching)
+        guards: Any = GridGuards  # Type checkers take its abstract attributes for fields.
+        return guards(own.relays.triggers, own.angles, own.lag, self.watching)
 
     @property
     def latches(self) -> Latches | None:
