@@ -39,6 +39,7 @@ nav:
   - Grids:
       - networks.md
       - simulation.md
+      - protection.md
       - sweeps.md
       - gradients.md
       - control.md
