@@ -2,7 +2,8 @@
 
 The plan is to shed the least load, summed over several large losses of generation, that keeps the
 nadir of the centre of inertia above a limit in each. Every load has a relay for each stage, at its
-own bus. The unknowns are the stages' thresholds and shares.
+own bus. A loss is made of the largest units that fit it, bar any whose trip would cost the grid its
+synchronism. The unknowns are the stages' thresholds and shares.
 
 The load that is shed jumps wherever a relay only just fires, which no gradient shows. The search
 therefore counts each relay's load by a smooth function of its margin. Both plans are then judged by
@@ -30,6 +31,7 @@ STANDARD = np.array([[59.1, 58.9, 58.7, 58.5, 58.3], [0.053, 0.059, 0.065, 0.067
 DELAY, BREAKER = 0.1, 0.08  # s
 GAP, MOST = 0.1, 0.15  # The least step between thresholds, Hz, and the largest share of a stage.
 SCALE = np.array([[0.1], [0.02]])  # The longest move of a threshold, and of a share.
+CANDIDATES = 30  # The largest units, of which the losses are made.
 SPARE, WIDTH = 0.005, 0.01  # Hz: kept above the limit, and over which a relay's load fades.
 
 
@@ -38,36 +40,46 @@ class Problem:
 
     def __init__(self, case: jg.Case, system: jg.System, losses: list[float], until: float) -> None:
         self.system, self.ts = system, np.arange(round(20 * until) + 1) / 20
-        flow, units = jg.power_flow(system), by_output(case)
-        output = dict(zip(flow.generators, flow.p.tolist(), strict=True))
-        lost = np.cumsum([output[name] for name in units]) / sum(output.values())
-        self.counts = np.searchsorted(lost, losses) + 1
-        if self.counts.max() >= len(units):
-            raise ValueError("A loss would leave no generator. Give smaller --losses.")
-        self.units = units[: self.counts.max()]
-        self.lost = case.base_power * sum(output.values()) * lost[self.counts - 1]
+        self.units = by_output(case)[:-1][:CANDIDATES]
         drawn = {x.name: x.p + x.p_current + x.p_impedance for x in case.loads if x.in_service}
         self.loads = [name for name in drawn if drawn[name] > 0]
         self.power = case.base_power * np.array([drawn[name] for name in self.loads])
         self.values = system.get("gen_*.H", "gen_*.rating")
+        flow = jg.power_flow(system)
+        output = case.base_power * flow.p[np.array([*map(flow.generators.index, self.units)])]
+        self.trips = self.chosen(np.asarray(output), case.base_power * flow.p.sum(), losses)
+        self.lost = self.trips @ output
 
-    def run(self, plan: Any, count: int, tolerance: float) -> tuple[jg.Solution, jax.Array]:
-        """Return the run in which the largest units trip, and its centre of inertia's frequency."""
-        times = np.where(np.arange(len(self.units)) < count, 0.0, np.inf)
+    def chosen(self, output: np.ndarray, total: Any, losses: list[float]) -> np.ndarray:
+        """Return which units trip in each loss: the largest that leave the others in step."""
+        trips, found = np.zeros(len(output), bool), []
+        for loss in sorted(losses):
+            for i in np.flatnonzero(~trips):
+                trips[i] = True
+                fits = trips @ output <= loss * total
+                trips[i] = fits and self.run(0 * STANDARD, trips, 1e-4)[0].ok
+            if not trips.any() or (found and np.array_equal(trips, found[-1])):
+                raise ValueError(f"No further unit fits a loss of {loss}. Give other --losses.")
+            found.append(trips.copy())
+        return np.array(found)
+
+    def run(self, plan: Any, trips: Any, tolerance: float, throw: bool = False) -> tuple[Any, Any]:
+        """Return the run in which those units trip, and its centre of inertia's frequency."""
+        times = np.where(trips, 0.0, np.inf)
         stages = jg.ShedLoad(self.loads, below=plan[0], share=plan[1], delay=DELAY, breaker=BREAKER)
         events = [stages, *map(jg.TripGenerator, self.units, times)]
         options = {"rtol": tolerance, "atol": tolerance, "outputs": "gen_*.speed"}
-        sol = jg.simulate(self.system, self.ts, events, **options)
+        sol = jg.simulate(self.system, self.ts, events, max_angle=np.pi, throw=throw, **options)
         names = [name.removesuffix(".speed") for name in sol.machines]
         inertia = np.array([self.values[f"{x}.H"] * self.values[f"{x}.rating"] for x in names])
         centre = jnp.average(sol[sol.machines], axis=0, weights=inertia * sol.online)
-        return sol, sol.frequency * centre
+        return sol, jnp.where(sol.ok, sol.frequency * centre, 0)
 
-    def linearised(self, plan: np.ndarray, count: int) -> tuple[Any, ...]:
+    def linearised(self, plan: np.ndarray, trips: np.ndarray) -> tuple[Any, ...]:
         """Return the load shed, MW, and the nadir, Hz, and then the gradients of both."""
 
         def both(plan: jax.Array) -> tuple[jax.Array, Any]:
-            sol, hertz = self.run(plan, count, 1e-4)
+            sol, hertz = self.run(plan, trips, 1e-4)
             fired = jax.nn.sigmoid(-sol.margin().reshape(len(self.loads), -1) / WIDTH)
             return jnp.stack([self.power @ fired @ plan[1], hertz.min()]), sol.shed
 
@@ -77,13 +89,13 @@ class Problem:
 
 def designed(problem: Problem, limit: float, highest: float, steps: int) -> np.ndarray:
     """Return the best plan of a sequence of linear programs, whose moves shrink after a bad one."""
-    stages, cases = STANDARD.shape[1], len(problem.counts)
+    stages, cases = STANDARD.shape[1], len(problem.trips)
     price = 100 * problem.power.sum()  # MW for each Hz below the limit
     low, high = (np.repeat([[a], [b]], stages, 1) for a, b in ((57, 0), (highest, MOST)))
     order = np.diff(np.eye(2 * stages + cases)[:stages], axis=0)
     trial, best, reach = np.array([STANDARD[0] - STANDARD[0, 0] + highest, STANDARD[1]]), None, 1.0
     for _ in trange(steps, disable=None, leave=False):
-        found = [problem.linearised(trial, count) for count in problem.counts]
+        found = [problem.linearised(trial, trips) for trips in problem.trips]
         (shed, nadir), slopes = np.array([x[0] for x in found]).T, np.array([x[1] for x in found])
         cost = shed.sum() + price * np.maximum(limit + SPARE / 2 - nadir, 0).sum()
         if best is None or cost < best[0]:
@@ -118,8 +130,8 @@ def run(args: argparse.Namespace) -> dict[str, np.ndarray]:
     for (name, plan), style in zip(plans.items(), ("--", "-"), strict=True):
         print(f"{name} plan:", ", ".join(f"{share:.1%} at {f:.2f} Hz" for f, share in plan.T))
         rows = []
-        for i, (count, lost) in enumerate(zip(problem.counts, problem.lost, strict=True)):
-            sol, hertz = problem.run(plan, count, 5e-7)
+        for i, (trips, lost) in enumerate(zip(problem.trips, problem.lost, strict=True)):
+            sol, hertz = problem.run(plan, trips, 5e-7, throw=True)
             rows.append((float(sol.shed), float(hertz.min())))
             mark = "" if hertz.min() >= args.limit else ", below the limit"
             print(

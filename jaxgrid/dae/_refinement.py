@@ -24,7 +24,8 @@ from ._problem import Flag, Scalar, Vector, count_before
 _PER_ROOT, _FULL_SWING = 1.8e-4, 0.02
 _AT_REST = 1e-8  # A swing that is only rounding.
 _LEAST_SHARE = 1e-3  # Of that tolerance, for a small swing at a corner.
-_LEAST_TOLERANCE = 1e-12, 3e-6  # What each precision can reach.
+# In each precision. Below it, rounding that a fast block amplifies can stall the steps.
+_LEAST_TOLERANCE = 2e-10, 3e-6
 _AT_CORNERS = 1e-2  # The least that a short step leaves of the share.
 _SHORT_ENOUGH = 1e-4  # Of the usual length, below which the given tolerance serves again.
 _MEMORY = 10  # In so many of its lengths, a long step is forgotten.

@@ -58,8 +58,9 @@ def test_second_derivatives_include_the_shift():
     def along(function, v):
         return jax.jvp(lambda p: jax.jvp(function, (p,), (P,))[1], (P,), (v,))[1]
 
+    # Where the exact value is zero, it is the difference of terms of about 10.
     for v in jnp.diag(P):
-        np.testing.assert_allclose(along(shedding, v), along(exact, v), rtol=1e-3, atol=1e-7)
+        np.testing.assert_allclose(along(shedding, v), along(exact, v), rtol=1e-3, atol=1e-5)
 
 
 def swinging(t, y, args, piece, switched):

@@ -106,8 +106,8 @@ def test_all_that_lacks_a_model_is_named_in_one_error(read):
 
 def test_an_unknown_record_beside_a_unit_that_is_out_of_service_is_told(read):
     with pytest.warns(UserWarning) as caught:
-        case = read(TEXT + "2 'LDSHBL' G2 59.3 0.1 0.05 /\n2 'WSIEG1' G2 1 /\n")
-    assert case.unsupported_models == ("LDSHBL (1 record, line 8)",)
+        case = read(TEXT + "2 'CLODBL' G2 59.3 0.1 0.05 /\n2 'WSIEG1' G2 1 /\n")
+    assert case.unsupported_models == ("CLODBL (1 record, line 8)",)
     assert "out of service: WSIEG1 of gen_2_G2 (line 9)" in str(caught[0].message)
 
 

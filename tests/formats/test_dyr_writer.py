@@ -31,13 +31,13 @@ def test_every_model_reads_back(root, reference_dir, tmp_path):
 @given(H=st.floats(1e-7, 1e7), gain=st.floats(-1e20, 1e20))
 def test_an_original_keeps_all_but_the_changed_values(reference_dir, tmp_path_factory, H, gain):
     folder, old = reference_dir / "psse" / "stab1", tmp_path_factory.getbasetemp() / "old.dyr"
-    extra = "/ Vérifié\n102 'VTGTPAT' 1 0.5, 1.2 / a relay\n"
+    extra = "/ Vérifié\n102 'DISTR1' 1 0.5, 1.2 / a relay\n"
     old.write_text(extra + (folder / "case.dyr").read_text(), encoding="utf-16")
     with warnings.catch_warnings(action="ignore"):
         case, new = jg.read(folder / "case.raw", old), old.with_name("new.dyr")
         unit = next(g.name for g in case.generators if getattr(g.model, "stabiliser", None))
         params = {f"{unit}.H": H, f"{unit}.stabiliser.K_T": gain}
-        with pytest.raises(ValueError, match=r"VTGTPAT.*`original=`"):
+        with pytest.raises(ValueError, match=r"DISTR1.*`original=`"):
             jg.write_dyr(new, case, params)
         jg.write_dyr(new, case, params, original=old)
         assert eqx.tree_equal(models(jg.read(folder / "case.raw", new)), models(case.set(params)))
