@@ -1,6 +1,6 @@
-"""The identification study: three grids, a search, two real recordings, and PyTorch.
+"""The identification study: three grids, a search, known equations, a graph and real recordings.
 
-All parts take about 2.5 hours on one core. Each writes its own JSON file, so parts can run side by
+All parts take about 3 hours on one core. Each writes its own JSON file, so parts can run side by
 side, and the tables are printed from whichever files the output folder holds.
 """
 
@@ -12,6 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import grey_box
 import jax
 import numpy as np
 from recordings import isone, tanks
@@ -112,6 +113,9 @@ PARTS = {
     **{f"ieee{buses}": partial(study, buses) for buses in (9, 30, 39)},
     "ablation": lambda args: trained(9, ABLATIONS),
     **{f"search_{encoder}": partial(search, encoder) for encoder in ("tcn", "mlp")},
+    "known": lambda args: grey_box.known(*grid(9)[:2]),
+    "graph": lambda args: grey_box.graph(*grid(39)[:2]),
+    "known_tanks": lambda args: grey_box.tanks(args.data / "cascaded_tanks.csv"),
     "tanks": lambda args: tanks(args.data / "cascaded_tanks.csv"),
     "isone": lambda args: isone(args.data / "isone_case3_pmu.csv"),
     "torch": torch,
@@ -141,7 +145,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("results"), help="folder for files")
     args = parser.parse_args()
     args.output.mkdir(parents=True, exist_ok=True)
-    lacking = {} if args.data else dict.fromkeys(("tanks", "isone"), "pass --data")
+    lacking = {} if args.data else dict.fromkeys(("tanks", "known_tanks", "isone"), "pass --data")
     if importlib.util.find_spec("torchdiffeq") is None:
         lacking["torch"] = 'install the extra "torch"'
 

@@ -31,8 +31,8 @@ Row = dict[str, float]
 Points = dict[str, np.ndarray]
 
 
-def sobol(study: jg.Study) -> Points:
-    unit = qmc.Sobol(len(study.bounds), rng=2022).random_base2(8)[:POINTS]
+def sobol(study: jg.Study, seed: int = 2022) -> Points:
+    unit = qmc.Sobol(len(study.bounds), rng=seed).random_base2(8)[:POINTS]
     points = qmc.scale(unit, *np.transpose(list(study.bounds.values())))
     return dict(zip(study.bounds, points.T, strict=True))
 
@@ -56,7 +56,9 @@ class Trial:
         """Yield each seed's surrogate and training time. A small fit compiles first."""
         for seed in (99, *SEEDS):
             started = time.perf_counter()
-            options = self.options | settings | ({} if seed in SEEDS else {"samples": self.few})
+            options = self.options | settings
+            if seed not in SEEDS and "samples" in options:
+                options["samples"] = self.few
             surrogate = jg.CTESN.fit(self.study, key=jax.random.key(seed), **options)
             if seed in SEEDS:
                 yield surrogate, time.perf_counter() - started
@@ -150,24 +152,24 @@ def by_range(trial: Trial, predicted: jg.Solution, surrogate: Any = None) -> Row
 
 
 METHODS = {
-    "Default": {},
-    "No sensitivities": {"sensitivities": False},
+    "Sensitivities": {"samples": 20},
+    "No sensitivities": {"samples": 20, "sensitivities": False},
     "As published": {"method": "paper"},
 }
 
 
 def frequency(args: argparse.Namespace) -> None:
-    more = {"No sensitivities, more runs": {"sensitivities": False, "samples": 60}}
+    more = {"Default": {}}
     more["Nadir to 1 mHz"] = {"samples": 10, "tolerance": {jg.nadir: 1e-3}}
     Trial(jg.cases.frequency_study(14)).compare("14 buses", by_metrics, METHODS | more)
 
 
 def outputs(args: argparse.Namespace) -> None:
-    methods = {name: METHODS[name] for name in ("Default", "As published")}
+    methods = {name: METHODS[name] for name in ("Sensitivities", "As published")}
     Trial(jg.cases.frequency_study(144)).compare("144 buses, 467 outputs", by_outputs, methods)
 
 
-EIGHT = {"Default": {"samples": 100}, "Fewer runs": {"samples": 30}}
+EIGHT = {"Sensitivities": {"samples": 100}, "Fewer runs": {"samples": 30}}
 EIGHT["No sensitivities"] = {"samples": 100, "sensitivities": False}
 
 
@@ -193,18 +195,6 @@ def eight(args: argparse.Namespace) -> None:
     Trial(study, outputs=SPEEDS).compare("Eight parameters", by_metrics, EIGHT)
 
 
-def unstable(args: argparse.Namespace) -> None:
-    """Kundur's two areas, with no stabilisers, take on 100 MW. Most of the box is unstable."""
-    case = jg.read(*(args.psse / "fault_kundur" / f"case.{kind}" for kind in ("raw", "dyr")))
-    bounds = {f"gen_{n}_1.H": (4.0, 9.0) for n in (1, 2, 4)}
-    bounds |= {f"gen_{n}_1.governor.R": (0.03, 0.07) for n in (1, 2, 4)}
-    bounds |= {f"gen_{n}_1.p": (6.8, 7.1) for n in (1, 4)}
-    system = case.build().set({"gen_*.governor.VMAX": 1.0, "gen_*.governor.VMIN": 0.3})
-    step = jg.Step(f"{case.loads[-1].name}.p", by=1.0, at=1.0)
-    study = jg.Study.from_system(system, np.arange(301) / 10, [step], bounds)
-    Trial(study, outputs=SPEEDS).compare("Eight parameters, unstable", by_metrics, EIGHT)
-
-
 def robertson_rates(t: Any, y: Any, k: dict[str, Any]) -> Any:
     slow, back, fast = k["k1"] * y[0], k["k3"] * y[1] * y[2], k["k2"] * y[1] ** 2
     return [back - slow, slow - back - fast, fast]
@@ -223,11 +213,11 @@ def robertson(args: argparse.Namespace) -> None:
     values = dict(zip(("y0", "y1", "y2"), np.swapaxes(runs, 0, 1), strict=True))
     trial = Trial(study, jax.vmap(lambda x: jg.Solution(ts, x))(values))
     rows: dict[str, list[Row]] = {}
-    for surrogate, seconds in trial.fits():
+    for surrogate, seconds in trial.fits(samples=20):
         for between in ("cubic", "linear", "reservoir"):
             predicted = jax.vmap(partial(surrogate, ts=ts, between=between))(points)
             row = {"Training, s": seconds} | by_range(trial, predicted)
-            rows.setdefault(f"Default, {between} in time", []).append(row)
+            rows.setdefault(f"Sensitivities, {between} in time", []).append(row)
         rows.setdefault("Interpolation", []).append(by_range(trial, trial.interpolated(surrogate)))
     show("Robertson's equations, 20 runs", rows)
 
@@ -239,7 +229,7 @@ def reservoir(args: argparse.Namespace) -> None:
     truth = each(partial(trial.run, ts=ts, outputs=SPEEDS), trial.points)[SPEEDS]
     rows: dict[str, list[Row]] = {}
     for readout in ("rbf", "least_squares"):
-        for surrogate, _ in trial.fits(readout=readout):
+        for surrogate, _ in trial.fits(samples=20, readout=readout):
             for between in ("cubic", "linear", "reservoir") if readout == "rbf" else ("reservoir",):
                 options = {"ts": ts, "outputs": SPEEDS, "between": between}
                 errors = 6e4 * (
@@ -271,7 +261,7 @@ def extremes(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    every = (frequency, eight, unstable, robertson, extremes, reservoir, outputs)
+    every = (frequency, eight, robertson, extremes, reservoir, outputs)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
@@ -280,7 +270,7 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
     jg.speed_up_compiles()
     for name in args.only:
-        if name in ("eight", "unstable") and args.psse is None:
+        if name == "eight" and args.psse is None:
             print(f"\n{name!r} is left out, since it needs the reference cases in --psse.")
         else:
             parts[name](args)

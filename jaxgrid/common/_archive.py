@@ -27,7 +27,8 @@ def _name(path: Any) -> str:
 
 def static_fields(module: Any) -> dict[str, Any]:
     fields = dataclasses.fields(module)
-    return {f.name: getattr(module, f.name) for f in fields if f.metadata.get("static")}
+    names = [field.name for field in fields if field.metadata.get("static")]
+    return {name.removeprefix("_"): getattr(module, name) for name in names}
 
 
 def arrays_of(tree: Any) -> dict[str, np.ndarray]:

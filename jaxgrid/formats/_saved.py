@@ -7,7 +7,8 @@ from ..common import arrays_of, opened, static_fields, write
 from ..hybrid._files import read_learned
 from ..hybrid._models import AbstractLearned
 from ..identification._arx import ARX
-from ..identification._files import read_arx, read_neural_ode, write_predictor
+from ..identification._files import read_arx, read_grey_box, read_neural_ode, write_predictor
+from ..identification._grey_box import GreyBox
 from ..identification._neural_ode import NeuralODE
 from ..results import State, read_state, write_state
 from ..surrogates._ctesn import CTESN
@@ -15,7 +16,7 @@ from ..surrogates._files import read_ctesn
 
 
 def save(
-    path: str | os.PathLike[str], model: CTESN | NeuralODE | ARX | AbstractLearned | State
+    path: str | os.PathLike[str], model: CTESN | NeuralODE | GreyBox | ARX | AbstractLearned | State
 ) -> None:
     """Write a model, or a run's `final`. An old file is replaced once the new one is whole."""
     if type(model).__name__ not in _READERS:
@@ -30,8 +31,11 @@ def save(
         write_predictor(path, model)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Return what `save` wrote, of up to 8 GB."""
+def load(path: str | os.PathLike[str], *, known: Any = None) -> Any:
+    """Return what `save` wrote, of up to 8 GB.
+
+    A file holds no code, so a `GreyBox` needs `known`: your module again, with any values.
+    """
     with opened(path) as (header, arrays):
         if header["kind"] == "checkpoint":
             raise ValueError("it is a checkpoint, so pass it to `jg.identify` as `checkpoint=`")
@@ -39,8 +43,11 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError("it is a training run, so pass its folder to `jg.CTESN.fit`")
         if header["kind"] not in _READERS:
             raise ValueError(f"it holds a {header['kind']!r}, which this release does not know")
+        if header["kind"] == "GreyBox":
+            return read_grey_box(header, arrays, known)
         return _READERS[header["kind"]](header, arrays)
 
 
 _READERS: dict[str, Any] = {"CTESN": read_ctesn, "NeuralODE": read_neural_ode, "ARX": read_arx}
 _READERS |= {"NeuralDevice": read_learned, "NeuralPart": read_learned, "State": read_state}
+_READERS |= {"GreyBox": read_grey_box, "GraphODE": read_grey_box}

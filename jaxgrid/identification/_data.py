@@ -15,9 +15,12 @@ Records: TypeAlias = Record | Sequence[Record]
 MAX_CHANNELS, _MAX_VALUES = 512, 2**28  # 2 GB in double precision.
 
 
-def check_count(name: str, value: object, most: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 1 <= value <= most:
-        raise ValueError(f"`{name}` is {value!r}, but must be a whole number from 1 to {most}.")
+def check_count(name: str, value: object, most: int, least: int = 1) -> None:
+    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not (whole and least <= value <= most):  # pyright: ignore[reportOperatorIssue]
+        raise ValueError(
+            f"`{name}` is {value!r}, but must be a whole number from {least} to {most}."
+        )
 
 
 class Channels(eqx.Module):

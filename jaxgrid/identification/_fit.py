@@ -12,8 +12,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
-from ..common import arrays_of, opened, restored, write
+from ..common import arrays_of, restored
 from ._autoregression import fit_forecasts
+from ._checkpoints import read_checkpoint, write_checkpoint
 from ._data import Channels, Records, Series, as_records
 from ._network import Architecture, Network
 from ._neural_ode import NeuralODE
@@ -102,15 +103,7 @@ class Fit:
     def run(self, checkpoint: Path | None = None) -> Iterator[State]:
         """Yield the state at the start, or from the checkpoint, and then after each epoch."""
         fingerprint = None if checkpoint is None else self.fingerprint()
-        header, saved = {"kind": "checkpoint", "fingerprint": fingerprint}, None
-        if checkpoint is not None and checkpoint.exists():
-            with opened(checkpoint) as (found, arrays):
-                if found.get("fingerprint") != fingerprint:
-                    raise ValueError(
-                        "it is no checkpoint of a fit with these records, options and key. Delete "
-                        "it, or choose another path"
-                    )
-                saved = dict(arrays)
+        saved = read_checkpoint(checkpoint, fingerprint)
         trainer, networks = self._begin()
         start = trainer.start(networks)
         self._untrained = start.best
@@ -119,7 +112,7 @@ class Fit:
         yield start
         for state in trainer.epochs(start):
             if checkpoint is not None:
-                write(checkpoint, header, arrays_of(state))
+                write_checkpoint(checkpoint, fingerprint, arrays_of(state))
             yield state
 
     def losses(self, state: State) -> Float[np.ndarray, "seeds epochs"]:

@@ -5,13 +5,43 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..common import as_key, keeping, progress
-from ._data import Records
+from ._data import Channels, Records
 from ._fit import Fit
+from ._graph import Graph
+from ._grey_fit import GreyFit
 from ._recipe import Method
+
+
+def _warn_of_constants(channels: Channels) -> None:
+    names = np.array([*channels.input_names, *channels.output_names])
+    if not np.all(channels.spread):
+        warnings.warn(
+            f"{names[channels.spread == 0].tolist()} never change in the record. The model ignores "
+            "such an input, and holds such an output at its value.",
+            stacklevel=3,
+        )
+
+
+def _grey_box(fit: GreyFit, key: PRNGKeyArray, checkpoint: Path | None) -> Any:
+    best: Any = None
+
+    def result() -> Any:
+        if best is None:
+            raise ValueError("Training had not begun, so there is no model.")
+        return fit.model(best)
+
+    with (
+        keeping("the best model so far", result),
+        progress("Identifying", len(fit.stages), "stage") as bar,
+    ):
+        for done, best in fit.run(key, checkpoint):  # noqa: B007
+            bar.update(done - bar.n)
+    return result()
 
 
 def identify(
@@ -22,6 +52,8 @@ def identify(
     validation: Records | None = None,
     method: Method = "residual",
     checkpoint: str | os.PathLike[str] | None = None,
+    known: eqx.Module | None = None,
+    graph: Graph | None = None,
     **options: Any,
 ) -> Any:
     """Learn a continuous-time model, a `NeuralODE`, from measurements.
@@ -34,21 +66,29 @@ def identify(
         method: `"residual"` fits a linear model first and has the networks learn the remainder.
             `"paper"` is the TCN-augmented neural ODE of Wolf and Hans.
         checkpoint: A file written after each epoch. The same call resumes from it.
-        options: Any field of `jaxgrid.identification.Recipe`.
+        known: Equations that you trust, as a module with the methods `guess(u, y)`,
+            `dynamics(x, u, unknown)` and `outputs(x, u)`. Its floats are fitted, each call of
+            `unknown(signals, size)` is learned, and the result is a `GreyBox`.
+        graph: The channels of each node of an AC network, and its edges. The result is a `GraphODE`.
+        options: Any field of `jaxgrid.identification.Recipe`. With `known` or `graph` they are
+            `width`, `horizon`, `steps` and `substeps`, and with `graph` also `states`.
     """
     key = as_key(key)
     path = None if checkpoint is None else Path(checkpoint)
     if path is not None and not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {path.parent} first.")
-    fit = Fit(records, validation, key.reshape(-1), method, options | {"history": history})
-    channels = fit.channels
-    names = np.array([*channels.input_names, *channels.output_names])
-    if not np.all(channels.spread):
-        warnings.warn(
-            f"{names[channels.spread == 0].tolist()} never change in the record. The model ignores "
-            "such an input, and holds such an output at its value.",
-            stacklevel=2,
-        )
+    options |= {"history": history}
+    if known is not None or graph is not None:
+        if method != "residual" or (known is not None and graph is not None):
+            raise ValueError("Give only one of `method`, `known` and `graph`.")
+        if key.ndim and path is not None:
+            raise ValueError("With `known` or `graph`, a `checkpoint` serves one key. Give one.")
+        grey = GreyFit(records, validation, known, graph, options)
+        _warn_of_constants(grey.channels)
+        models = [_grey_box(grey, own, path) for own in key.reshape(-1)]
+        return models if key.ndim else models[0]
+    fit = Fit(records, validation, key.reshape(-1), method, options)
+    _warn_of_constants(fit.channels)
     state: Any = None
 
     def result() -> Any:

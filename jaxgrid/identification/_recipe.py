@@ -105,6 +105,10 @@ def pace(series: Series) -> float:
     return float(np.sqrt(np.maximum(two - one, 0)[two > 0].mean() / 3)) if two.any() else 0.0
 
 
+def usual_history(series: Series) -> int:
+    return int(np.clip(min(series.usable.sum() // 20, series.longest() // 3), 2, 50))
+
+
 def choose(series: Series, dt: float, method: str, options: dict[str, Any]) -> Recipe:
     """Return the recipe for some data, with `options` in place of the defaults."""
     if method not in get_args(Method):
@@ -113,7 +117,7 @@ def choose(series: Series, dt: float, method: str, options: dict[str, Any]) -> R
         raise unknown(name, [field.name for field in fields(Recipe)], "option of `identify`")
     options = {name: value for name, value in options.items() if value is not None}
     rows, longest = int(series.usable.sum()), series.longest()
-    history = options.get("history", int(np.clip(min(rows // 20, longest // 3), 2, 50)))
+    history = options.get("history", usual_history(series))
     check_count("history", history, 4096)
     needed = history + options.get("horizon", 2)
     if rows < 2 * needed + 5 * _FEWEST_WINDOWS or longest < needed:

@@ -22,6 +22,7 @@ class Cause(IntEnum):
     TOLERANCE = 11
     EARLIER_RUN = 12
     CHATTER = 13
+    UNSTABLE = 14
 
 
 REASONS: dict[int, str] = {
@@ -39,6 +40,7 @@ REASONS: dict[int, str] = {
     Cause.TOLERANCE: "the run cannot start, because single precision cannot reach its tolerance",
     Cause.EARLIER_RUN: "the run cannot start, because it cannot go on from its initial state",
     Cause.CHATTER: "a relay chattered",
+    Cause.UNSTABLE: "the surrogate finds this point unstable, and was not fitted there",
 }
 
 

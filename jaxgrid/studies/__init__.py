@@ -1,5 +1,5 @@
 """Families of runs over a box of parameters."""
 
-from ._study import Parameters, Study, check_bounds, check_parameters, takes
+from ._study import Choices, Parameters, Study, check_bounds, check_parameters, takes
 
-__all__ = ["Parameters", "Study", "check_bounds", "check_parameters", "takes"]
+__all__ = ["Choices", "Parameters", "Study", "check_bounds", "check_parameters", "takes"]

@@ -3,32 +3,56 @@
 import inspect
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Int, Shaped
 
-from ..common import as_floats, unknown
+from ..common import as_floats, is_known, unknown
 from ..grid.assembly import System
 from ..grid.run import AbstractEvent
 from ..results import Solution
 from ._ode import ode_function
 from ._systems import system_function
 
-Parameters: TypeAlias = Mapping[str, ArrayLike]
+Parameters: TypeAlias = Mapping[str, ArrayLike | str]
+Choices: TypeAlias = Mapping[str, tuple[str, ...]]
 
 
-def check_parameters(params: Parameters, names: Collection[str]) -> dict[str, Float[Array, ""]]:
-    """Return one number for each of `names`, in their order."""
+def _index(name: str, value: Any, labels: tuple[str, ...]) -> Int[Array, "..."]:
+    if isinstance(value, str):
+        if value not in labels:
+            raise unknown(value, labels, f"choice of {name!r}")
+        value = labels.index(value)
+    if is_known(value) and not np.isin(value, range(len(labels))).all():
+        raise ValueError(
+            f"{name!r} is {value}. Give one of {list(labels)}, or its position in that list."
+        )
+    return jnp.asarray(value).astype(jnp.int32)
+
+
+def check_parameters(
+    params: Parameters, names: Collection[str], choices: Choices = MappingProxyType({})
+) -> dict[str, Shaped[Array, ""]]:
+    """Return one number for each of `names`, in their order, and then each choice's position."""
+    names = [*names, *choices]
     if not isinstance(params, Mapping):
-        raise ValueError(f"Give the parameters as a dict with the keys {list(names)}.")
+        raise ValueError(f"Give the parameters as a dict with the keys {names}.")
     for name in params:
         if name not in names:
             raise unknown(name, names, "parameter")
     missing = [name for name in names if name not in params]
     if missing:
-        raise ValueError(f"No value was given for {missing}. Give all of {list(names)}.")
-    values = {name: as_floats(params[name]) for name in names}
+        raise ValueError(f"No value was given for {missing}. Give all of {names}.")
+    given: Any = params
+    values = {
+        name: _index(name, given[name], choices[name])
+        if name in choices
+        else as_floats(given[name])
+        for name in names
+    }
     for name, value in values.items():
         if value.ndim:
             raise ValueError(
@@ -36,6 +60,21 @@ def check_parameters(params: Parameters, names: Collection[str]) -> dict[str, Fl
                 "Use `jax.vmap` for a batch."
             )
     return values
+
+
+def _check_choices(choices: Mapping[str, Sequence[Any]], bounds: Collection[str]) -> Choices:
+    if not isinstance(choices, Mapping):
+        raise ValueError("Give `choices` as a dict, as in {'trip': ['gen_1_1', 'gen_2_1']}.")
+    found = {}
+    for name, given in choices.items():
+        found[name] = labels = tuple(map(str, given)) if np.ndim(given) == 1 else ()
+        if not labels or len(set(labels)) < len(labels):
+            raise ValueError(
+                f"The choices of {name!r} are {given!r}. Give a list of distinct names."
+            )
+        if name in bounds:
+            raise ValueError(f"{name!r} is in both `bounds` and `choices`. Keep it in one.")
+    return found
 
 
 def check_bounds(bounds: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
@@ -66,22 +105,32 @@ class Study:
             passes `ts=` and `throw=False` if `fn` takes them.
         bounds: The lowest and highest value of each parameter.
         nominal: The parameters of the usual case; the middle of the box by default.
+        choices: Parameters that take one of a list of names, such as the unit that trips. A call
+            takes the name or its position. `fn` gets the position, which may be traced.
     """
 
     _training_options: Mapping[str, Any] = {}  # Defaults for the runs of a surrogate's fit.
+    choices: Choices = MappingProxyType({})
 
     def __init__(
         self,
         fn: Callable[..., Solution],
         bounds: Mapping[str, tuple[float, float]],
-        nominal: Mapping[str, float] | None = None,
+        nominal: Mapping[str, float | str] | None = None,
+        *,
+        choices: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         self.fn = fn
         self.bounds = check_bounds(bounds)
         if nominal is None:
             nominal = {name: (low + high) / 2 for name, (low, high) in self.bounds.items()}
-        check_parameters(nominal, self.bounds)
-        self.nominal = {name: float(nominal[name]) for name in self.bounds}
+        self.choices = _check_choices({} if choices is None else choices, self.bounds)
+        given: Any = nominal
+        if isinstance(given, Mapping):
+            given = dict.fromkeys(self.choices, 0) | dict(given)
+        found = check_parameters(given, self.bounds, self.choices)
+        self.nominal: dict[str, Any] = {name: float(given[name]) for name in self.bounds}
+        self.nominal |= {name: int(found[name]) for name in self.choices}
 
     @staticmethod
     def from_system(
@@ -126,7 +175,8 @@ class Study:
 
     def __call__(self, params: Parameters, **options: Any) -> Solution:
         """Run the study at `params`. `options`, such as `ts=` and `outputs=`, go to `fn`."""
-        return self.fn(check_parameters(params, self.bounds), **options)
+        return self.fn(check_parameters(params, self.bounds, self.choices), **options)
 
     def __repr__(self) -> str:
-        return f"Study(bounds={self.bounds}, nominal={self.nominal})"
+        choices = f", choices={dict(self.choices)}" if self.choices else ""
+        return f"Study(bounds={self.bounds}, nominal={self.nominal}{choices})"

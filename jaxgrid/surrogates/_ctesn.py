@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias, overload
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
@@ -30,6 +31,12 @@ def _public(model: Model) -> "CTESN":
     return CTESN(**vars(model))
 
 
+@jax.jit
+def _stability(model: Model, values: tuple[Array, ...]) -> Array:
+    u = model._unit(jnp.stack(values))
+    return jnp.ones_like(u[0]) if model._boundary is None else model._boundary(u)[0]
+
+
 class CTESN(Model):
     """A surrogate of a `Study`, called as the study is. Make one with `fit` or `from_runs`.
 
@@ -49,7 +56,7 @@ class CTESN(Model):
     @staticmethod
     def fit(
         study: Study,
-        samples: int = 20,
+        samples: int | None = None,
         *,
         key: PRNGKeyArray,
         method: Literal["kriging", "paper"] = "kriging",
@@ -60,6 +67,8 @@ class CTESN(Model):
         readout: Literal["rbf", "least_squares"] = "rbf",
         batch_size: int | None = None,
         folder: str | os.PathLike[str] | None = None,
+        metric: Metric | None = None,
+        stable: bool | Metric | None = None,
         **options: Any,
     ) -> "CTESN":
         """Run a study and fit to it. Repeated and failed runs are left out with a warning.
@@ -67,6 +76,8 @@ class CTESN(Model):
         Args:
             study: What to stand in for.
             samples: The number of runs, besides one at the nominal point that sets the time grid.
+                By default it is 20 with sensitivities, or as many trajectories in plain runs if
+                those are measured to be cheaper.
             key: Draws the design and the reservoir.
             method: `"kriging"` chooses its runs and its kernel; `"paper"` is as published.
             points: The runs, in place of `samples`: an array of values for each parameter.
@@ -78,6 +89,11 @@ class CTESN(Model):
             readout: The published linear radial function of the reservoir, or a matrix.
             batch_size: As in `sweep`, which makes the runs.
             folder: It keeps the finished runs. The same call resumes from it.
+            metric: A JAX function of a solution, such as `jg.nadir`. Each run then gives its
+                reverse gradient in place of sensitivities, which suits a dozen parameters or more.
+            stable: A function of a solution that is positive if it is stable. The fit learns the
+                boundary, and keeps to the stable side. With `True` it is the decay of the machines'
+                swings; by default that too, if a run is clearly unstable; `False` fits to all runs.
             options: Passed to every run of the study, such as `outputs=` and `rtol=`.
         """
         require_float64("Fitting a surrogate")
@@ -87,7 +103,12 @@ class CTESN(Model):
         _check_choice("readout", readout, "rbf", "least_squares")
         if method == "paper" and (sensitivities or tolerance is not None):
             raise ValueError("The paper's method takes no `sensitivities` or `tolerance`.")
-        common = Job(study, options, batch_size, folder), samples, points, readout, as_key(key)
+        if method == "paper" and (study.choices or metric is not None or stable):
+            raise ValueError("The paper's method takes no `choices`, `metric` or `stable`.")
+        if metric is not None and (not callable(metric) or sensitivities):
+            raise ValueError("`metric` is a function, and takes the place of `sensitivities`.")
+        job = Job(study, options, batch_size, folder, metric, stable)
+        common = job, samples, points, readout, as_key(key)
         with converting("a surrogate of the finished runs", _public):
             if method == "paper":
                 return _public(fit_published(*common))
@@ -125,14 +146,36 @@ class CTESN(Model):
         }
 
     @property
+    def choices(self) -> dict[str, tuple[str, ...]]:
+        """As in `Study.choices`."""
+        return dict(self._choices)
+
+    def _by_name(self, rows: Array) -> dict[str, Array]:
+        columns = dict(zip([*self.parameters, *self.choices], rows.T, strict=True))
+        return columns | {name: columns[name].astype(int) for name in self.choices}
+
+    @property
     def points(self) -> dict[str, Float[Array, " runs"]]:
         """The parameters of the training runs."""
-        return dict(zip(self.parameters, self._centres.T, strict=True))
+        return self._by_name(self._centres)
 
     @property
     def failed(self) -> dict[str, Float[Array, " failures"]]:
         """The parameters of the runs that failed and were left out."""
-        return dict(zip(self.parameters, self._failures.T, strict=True))
+        return self._by_name(self._failures)
+
+    @property
+    def unstable(self) -> dict[str, Float[Array, " unstable"]]:
+        """The parameters of the runs that lie beyond the stability boundary."""
+        return self._by_name(self._failures[:0] if self._unstable is None else self._unstable)
+
+    def stability(self, params: Parameters) -> Float[Array, ""]:
+        """Return a smooth number that is positive on the stable side, from about -1 to 1.
+
+        It is 1 if no training run was unstable.
+        """
+        values = check_parameters(params, self.parameters, self.choices)
+        return _stability(self, tuple(values.values()))
 
     def __call__(
         self,
@@ -142,10 +185,10 @@ class CTESN(Model):
         outputs: Patterns = "*",
         between: Between | None = None,
     ) -> Solution:
-        """Predict. Outside the box the result is an extrapolation, and its `ok` is false.
+        """Predict. Outside the box, or beyond the stability boundary, the result's `ok` is false.
 
         Args:
-            params: A number for each parameter.
+            params: A number for each parameter, and a name or a position for each choice.
             ts: Any times within the span of the training runs, s.
             outputs: Names or patterns of the outputs to predict.
             between: How to fill in between the times of the grid: by cubics; linearly, which is
@@ -186,7 +229,7 @@ class CTESN(Model):
         _check_choice("between", between, "cubic", "linear", "reservoir")
         if between == "reservoir":
             require_float64("A prediction through the reservoir")
-        values = check_parameters(params, self.parameters)
+        values = check_parameters(params, self.parameters, self.choices)
         if ts is not None and is_known(ts, self.grid):
             first, last = np.asarray(self.grid)[[0, -1]]
             for t in np.ravel(ts)[
@@ -199,4 +242,6 @@ class CTESN(Model):
     def __repr__(self) -> str:
         runs = f"{len(self._centres)} runs" + " with sensitivities" * self.sensitivities
         failed = f"; {len(self._failures)} failed" if len(self._failures) else ""
-        return f"CTESN({len(self.names)} outputs of {list(self.parameters)}, from {runs}{failed})"
+        failed += "" if self._unstable is None else f"; {len(self._unstable)} unstable"
+        names = [*self.parameters, *self.choices]
+        return f"CTESN({len(self.names)} outputs of {names}, from {runs}{failed})"

@@ -1,5 +1,7 @@
 """Where to run next, given a kernel and the runs so far. All points are in the unit box."""
 
+from typing import Any
+
 import jax
 import numpy as np
 import scipy
@@ -13,7 +15,7 @@ MOST_AT_ONCE = 128
 _SWEEPS = 3
 
 
-def _sobol(dimension: int, count: int, key: PRNGKeyArray) -> Points:
+def sobol(dimension: int, count: int, key: PRNGKeyArray) -> Points:
     generator = np.random.default_rng(np.asarray(jax.random.bits(key, (4,))))
     sequence = scipy.stats.qmc.Sobol(dimension, rng=generator)
     return sequence.random_base2((count - 1).bit_length())[:count]
@@ -21,7 +23,7 @@ def _sobol(dimension: int, count: int, key: PRNGKeyArray) -> Points:
 
 def spread_out(dimension: int, count: int, key: PRNGKeyArray) -> Points:
     """Return Sobol points, denser towards the faces as Chebyshev's are, where errors gather."""
-    return (1 - np.cos(np.pi * _sobol(dimension, count, key))) / 2
+    return (1 - np.cos(np.pi * sobol(dimension, count, key))) / 2
 
 
 def candidates(dimension: int, key: PRNGKeyArray) -> Points:
@@ -30,7 +32,7 @@ def candidates(dimension: int, key: PRNGKeyArray) -> Points:
     edges = spread_out(dimension, _CHOICES, edge_key)
     corners = min(2**dimension, 64)
     edges[:corners] = edges[:corners].round()
-    return np.vstack([_sobol(dimension, _PROBES, even_key), edges])
+    return np.vstack([sobol(dimension, _PROBES, even_key), edges])
 
 
 _matrix = jax.jit(Kernel.matrix)
@@ -52,18 +54,22 @@ def _explained(covariance: np.ndarray, known: list[int]) -> Float[np.ndarray, "k
     return scipy.linalg.solve_triangular(factor, covariance[known], lower=True)
 
 
-def least_on_average(kernel: Kernel, tried: Points, count: int, choices: Points) -> Points:
-    """Return the `candidates` that leave the least mean variance over the box.
+def least_on_average(
+    kernel: Kernel, tried: Points, count: int, choices: Points, wanted: Any = True
+) -> Points:
+    """Return the `candidates` that leave the least mean variance over the `wanted` ones.
 
     They are added one by one, and then each in turn is exchanged for the best.
     """
-    covariance = _posterior(kernel, tried, choices)
+    wanted = np.broadcast_to(wanted, len(choices))
+    covariance = _posterior(kernel, tried, choices)[np.ix_(wanted, wanted)]
+    choices, probes, count = choices[wanted], wanted[:_PROBES].sum(), min(count, wanted.sum())
 
     def best(others: list[int]) -> int:
         explained = _explained(covariance, others)
-        left = covariance[:_PROBES] - explained[:, :_PROBES].T @ explained
+        left = covariance[:probes] - explained[:, :probes].T @ explained
         variances = np.diag(covariance) - np.sum(explained**2, axis=0)
-        left[np.diag_indices(_PROBES)] = 0  # A probe stands for its surroundings, not for itself.
+        left[np.diag_indices(probes)] = 0  # A probe stands for its surroundings, not for itself.
         gain = np.einsum("pc,pc->c", left, left) / np.maximum(variances, 1e-13)
         gain[others] = -1
         return int(np.argmax(gain))

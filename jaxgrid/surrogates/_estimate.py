@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..results import Solution
@@ -22,9 +23,10 @@ from ._times import stencils
 Metric: TypeAlias = Callable[[Solution], Any]
 
 
-def _nearness(u: Float[Array, " d"], centres: Float[Array, "runs d"]) -> Float[Array, " runs"]:
-    """Return weights that sum to 1, and fall off beyond the nearest few runs."""
-    squared = jnp.sum((u - centres) ** 2, axis=1)
+def _nearness(model: Model, u: Float[Array, " d"]) -> Float[Array, " runs"]:
+    """Return weights that sum to 1, and fall off beyond the nearest few runs of the same choices."""
+    far = np.where(np.arange(len(u)) < len(model._box), 1, 1e4)
+    squared = (u - model._unit(model._centres)) ** 2 @ far
     weights = (1 + squared / jnp.sort(squared)[2]) ** -4
     return weights / weights.sum()
 
@@ -46,14 +48,20 @@ def error_bound(
 ) -> Any:
     solution, traces = predict(model, values, ts, outputs, between), model._traces
     (series,), (rows, _) = solution._table.blocks, rows_of(model.names, outputs)
-    u, fill = model._unit(jnp.stack(values)), model._fill(ts, between)
+    p, fill = jnp.stack(values), model._fill(ts, between)
+    u = model._unit(p)
+    columns = model._interpolant(u)[: model._residuals.shape[1]]
+    mix = model._weights(columns, p)
+    # The guide of any extremes passes through no run, so its errors are alike all over the box.
     deviation = root(model._interpolant.variance(u))
-    weights = _nearness(u, model._unit(model._centres))
+    deviation = jnp.where(np.arange(len(columns)) < len(traces.core), deviation, 1)
+    weights = _nearness(model, u)
 
     def holding(series: Array) -> Solution:
         return eqx.tree_at(lambda s: s._table.blocks[0], solution, series)
 
     def squared(change: Array, weight: Any) -> Any:
+        change = model._zeroed(change, p, rows, ts)
         if metric is None:
             return weight * change**2
         pair = metric(holding(series + change)), metric(solution)
@@ -61,20 +69,19 @@ def error_bound(
 
     def add(total: Any, run: tuple[Array, Array]) -> tuple[Any, None]:
         residual, weight = run
-        term = squared(deviation * traces.change(residual, rows, fill), weight)
+        moved = model._weights(columns + deviation * residual, p) - mix
+        term = squared(traces.change(moved, rows, fill), weight)
         return jax.tree.map(jnp.add, total, term), None
 
     # Errors that leaving a run out does not show: of compression, of rounding, and between times.
     rules = stencils(model.grid, model._clipped(ts))
     lost = rules["linear"](traces.lost[rows]) + 1e-15 * jnp.abs(series)
-
-    mix = model._interpolant(u)[: len(traces.core)]
     doubt = jnp.abs(traces.series(mix, rows, rules["doubt"]))
     if between != "cubic":
         doubt += jnp.abs(traces.series(mix, rows, rules["cubic"]) - series)
-    per_run = 1 + model.sensitivities * len(u)
+    per_run = 1 + model.sensitivities * len(model._box)
     # The runs chose a length and a warp for each parameter, which flatters them.
-    chosen = 2 * len(u) * (model.method != "paper")
+    chosen = (len(u) + len(model._box)) * (model.method != "paper")
     optimism = 1 + 2 * chosen / (per_run * len(weights))
     shares = weights * optimism * _quantile(weights, per_run) ** 2
     total, _ = jax.lax.scan(add, squared(2 * lost + doubt, 1), (model._residuals, shares))

@@ -1,16 +1,21 @@
 """Reading a saved surrogate, with every array's shape checked."""
 
+import math
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from ._ctesn import CTESN
+from ._extremes import Extremes
+from ._guide import Guide
 from ._kernel import Kernel, Sites, Whitening, matern
 from ._kriging import Expansion, Kriging
 from ._rbf import CubicRBF
 from ._reservoir import Reservoir
 from ._traces import Traces
+from ._trend import Trend
 
 
 class _Reader:
@@ -49,52 +54,73 @@ def _cubic(read: _Reader, columns: int) -> CubicRBF:
     )
 
 
-def _kriging(read: _Reader, columns: int) -> Kriging:
-    known = read("interpolant.sites.known", "runs", "data", kind=bool)
-    if known.shape[1] not in (1, 1 + read.sizes["parameters"]):
-        raise TypeError(f"interpolant.sites.known has the shape {known.shape}")
+def _kriging(read: _Reader, columns: int, sizes: tuple[int, ...], key: str, runs: str) -> Kriging:
+    known, count = read(f"{key}.sites.known", runs, f"{key} data", kind=bool), read.sizes["bounds"]
+    if known.shape[1] not in (1, 1 + count):
+        raise TypeError(f"{key}.sites.known has the shape {known.shape}")
+    trend, coordinates = Trend(sizes), count + sum(sizes)
+    if f"{key}.trend.guide.weights" in read.arrays:
+        shapes = Guide.shapes(len(known), count, math.prod(sizes))
+        trend = Trend(
+            sizes, Guide(*(read(f"{key}.trend.guide.{k}", *x) for k, x in shapes.items()))
+        )
 
     def expansion(key: str) -> Expansion:
         kernel = Kernel(
             read(f"{key}.kernel.polynomials", *matern(2).shape),
-            read(f"{key}.kernel.lengths", "parameters"),
-            read(f"{key}.kernel.warps", "parameters"),
+            read(f"{key}.kernel.lengths", coordinates),
+            read(f"{key}.kernel.warps", coordinates),
             read(f"{key}.kernel.noise", 2),
         )
         coefficients = read(f"{key}.coefficients", known.size, columns)
-        return Expansion(kernel, coefficients, read(f"{key}.level", columns))
+        return Expansion(kernel, coefficients, read(f"{key}.level", trend.count * columns))
 
+    terms = read(f"{key}.sites.terms", runs, trend.count) if sizes or trend.guide else None
     return Kriging(
-        Sites(read("interpolant.sites.points", "runs", "parameters"), known),
+        Sites(read(f"{key}.sites.points", runs, coordinates), known, terms),
         Whitening(
-            read("interpolant.whitening.inverse", known.size, known.size),
-            read("interpolant.whitening.constant", known.size),
+            read(f"{key}.whitening.inverse", known.size, known.size),
+            read(f"{key}.whitening.constant", known.size * trend.count),
         ),
-        expansion("interpolant.double"),
-        expansion("interpolant.single"),
+        expansion(f"{key}.double"),
+        expansion(f"{key}.single"),
+        trend,
     )
 
 
 def read_ctesn(header: dict[str, Any], arrays: Any) -> CTESN:
     names: Any = {key: tuple(header[key]) for key in ("parameters", "names", "machines")}
-    read = _Reader(arrays, {key: len(value) for key, value in names.items()})
+    choices = tuple((name, tuple(labels)) for name, labels in header.get("choices", ()))
+    sizes, count = tuple(len(labels) for _, labels in choices), len(names["parameters"])
+    known = {key: len(value) for key, value in names.items()}
+    read = _Reader(arrays, known | {"bounds": count, "parameters": count + len(choices)})
+    each = (math.prod(sizes),) if choices else ()
     traces, centres = _traces(read), read("centres", "runs", "parameters")
-    event_times = read("event_times", "events", finite=False)
-    interpolant = {"paper": _cubic, "kriging": _kriging}[header["method"]]
+    event_times = read("event_times", *each, "events", finite=False)
+    kriging = partial(_kriging, sizes=sizes, key="interpolant", runs="runs")
+    interpolant = {"paper": _cubic, "kriging": kriging}[header["method"]]
     if header["readout"] not in ("rbf", "least_squares"):
         raise TypeError(f"its readout is {header['readout']!r}")
+    bounded, extremes, columns = "unstable" in arrays, None, len(traces.core)
+    if "extremes.push" in arrays:
+        axes = {"origin": ("k",), "modes": ("modes", "k"), "push": ("modes",)}
+        extremes = Extremes(
+            *(read(f"extremes.{key}", math.prod(sizes), "metrics", *axes[key]) for key in axes)
+        )
+        columns += read.sizes["metrics"]
     model = CTESN(
         method=header["method"],
         readout=header["readout"],
         sensitivities=bool(header["sensitivities"]),
         frequency=float(header["frequency"]),
-        _box=read("box", "parameters", 2),
+        _choices=choices,
+        _box=read("box", "bounds", 2),
         _centres=centres,
         _failures=read("failures", "failures", "parameters"),
         ts=read("ts", "times"),
         grid=read("grid", "k"),
-        _interpolant=interpolant(read, len(traces.core) + len(event_times)),
-        _residuals=read("residuals", "runs", "modes"),
+        _interpolant=interpolant(read, columns + event_times.shape[-1]),
+        _residuals=read("residuals", "runs", columns),
         _traces=traces,
         _reservoir=Reservoir(
             read("reservoir.clock", "k"),
@@ -102,7 +128,11 @@ def read_ctesn(header: dict[str, Any], arrays: Any) -> CTESN:
             read("reservoir.slopes", "size", "k"),
         ),
         event_times=event_times,
-        online=read("online", "machines", kind=bool),
+        online=read("online", *each, "machines", kind=bool),
+        _zero_from=read("zero_from", *each, "names", finite=False) if choices else None,
+        _extremes=extremes,
+        _boundary=_kriging(read, 1, sizes, "boundary", "judged") if bounded else None,
+        _unstable=read("unstable", "unstable", "parameters") if bounded else None,
         **names,
     )
     return jax.device_put(model)

@@ -9,6 +9,7 @@ from ..results import Solution, check_times
 from ..studies import check_bounds
 from ._runs import Runs, outcome
 from ._sampling import Bounds, distinct, given_points
+from ._space import Space
 from ._times import parted
 
 _SHORTFALL = 0.05  # A run that misses more of the usual span than this has stopped early.
@@ -53,7 +54,7 @@ def gather(
     if ts[0] == ts[-1]:
         raise ValueError(f"`ts` holds only {ts[0]} s, but a surrogate needs at least two times.")
     grid = parted(ts)
-    runs = Runs(bounds, template, grid, grid)
+    runs = Runs(Space(bounds), template, grid, grid)
     for i in distinct(rows, bounds):
         runs.add(rows[i], outcome(solutions[i], template))
     return runs

@@ -28,6 +28,14 @@ def saved_grid(folder: str | os.PathLike[str], grid: Times) -> Times:
     return grid
 
 
+def saved_about(folder: str | os.PathLike[str] | None) -> dict[str, Any] | None:
+    """Return what a folder says of its runs, if it has any."""
+    if folder is None or not (path := Path(folder) / "nominal.npz").exists():
+        return None
+    with opened(path) as (about, _):
+        return about
+
+
 class Kept:
     """A folder of runs. The nominal run, which every fit repeats, tells whose they are.
 
@@ -64,7 +72,7 @@ class Kept:
 
     def __getitem__(self, point: np.ndarray) -> Run:
         with opened(self._path(point)) as (_, arrays):
-            return Run(*(arrays[name] for name in Run._fields if name in arrays))
+            return Run(**{name: arrays[name] for name in Run._fields if name in arrays})
 
     def __setitem__(self, point: np.ndarray, run: Run) -> None:
         write(self._path(point), {"kind": "run"}, {"point": point, **_arrays(run)})

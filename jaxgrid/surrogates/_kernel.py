@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from ..common import numpy_for
 from ._rbf import root
 
 _TERMS = 10
@@ -50,18 +51,30 @@ def _radial_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
 class Sites(NamedTuple):
     """Points of the unit box, and which of each one's value and slopes are known.
 
-    `known` has one column if no slopes are. A row that is all false is padding.
+    `known` has one column if no slopes are, and none for the coordinates of choices. A row that is
+    all false is padding. `terms` has those of the `Trend`, if that is more than a constant.
     """
 
     points: Float[Array | np.ndarray, "runs d"]
     known: Bool[Array | np.ndarray, "runs data"]
+    terms: Float[Array | np.ndarray, "runs terms"] | None = None
+
+    def trend(self) -> Float[Array, "runs*data terms"]:
+        """Return the data of each term of the trend. None has a slope."""
+        is_value = self.known & (np.arange(self.known.shape[1]) == 0)
+        terms = 1.0 if self.terms is None else self.terms[:, None]
+        return (is_value[..., None] * terms).reshape(self.known.size, -1)  # pyright: ignore[reportReturnType]
+
+    def among(self, runs: Any) -> "Sites":
+        return jax.tree.map(lambda x: x[runs], self)
 
     def padded(self) -> "Sites":
         """Return one of a few sizes, so that adding runs seldom compiles anything."""
         count = len(self.points)
         step = max(32, 2 ** count.bit_length() // 4)
         rows = ((0, -count % step), (0, 0))
-        return Sites(np.pad(self.points, rows, constant_values=0.5), np.pad(self.known, rows))
+        points = np.pad(self.points, rows, constant_values=0.5)
+        return jax.tree.map(lambda x: np.pad(x, rows), self)._replace(points=points)
 
 
 class Kernel(eqx.Module):
@@ -104,6 +117,7 @@ class Kernel(eqx.Module):
         matrix, first, second = jax.vmap(self._radial, (0, None))(x, x)
         noise = jnp.full(len(x), self.noise[0])
         if sites.known.shape[1] > 1:
+            x, rates = (y[:, : sites.known.shape[1] - 1] for y in (x, rates))
             apart = x[:, None] - x
             own, other = apart * rates[:, None], apart * rates
             both = jnp.einsum("ab,ai,bi,ij->abij", first, rates, rates, jnp.eye(x.shape[1]))
@@ -117,28 +131,36 @@ class Kernel(eqx.Module):
 
 
 class Whitening(eqx.Module):
-    """$L^{-1}$, where $L L^T$ is a kernel's matrix, and $L^{-1}$ times the data of a constant."""
+    """$L^{-1}$, where $L L^T$ is a kernel's matrix, and $L^{-1}$ times the data of the trend."""
 
     inverse: Float[Array, "m m"]
-    constant: Float[Array, " m"]
+    constant: Float[Array, " m*terms"]
 
     @staticmethod
     def of(kernel: Kernel, sites: Sites) -> "Whitening":
         factor = jnp.linalg.cholesky(kernel.matrix(sites))
         inverse = jax.scipy.linalg.solve_triangular(factor, jnp.eye(len(factor)), lower=True)
-        is_value = sites.known & (np.arange(sites.known.shape[1]) == 0)
-        return Whitening(inverse, inverse @ is_value.ravel())
+        return Whitening(inverse, jnp.ravel(inverse @ sites.trend()))
 
-    def variance(self, basis: Float[Array, " m"]) -> Float[Array, ""]:
+    def terms(self) -> tuple[Float[Any, "m terms"], Float[Any, "terms terms"]]:
+        """Return the whitened terms, and the inverse of their Gram matrix."""
+        f = self.constant.reshape(len(self.inverse), -1)
+        if f.shape[1] == 1:
+            return f, 1 / (f.T @ f)
+        return f, numpy_for(f).linalg.inv(f.T @ f + 1e-8 * np.eye(f.shape[1]))
+
+    def variance(
+        self, basis: Float[Array, " m"], terms: Float[Array, " terms"]
+    ) -> Float[Array, ""]:
         """Return the variance of the interpolant's error, the square of its power function."""
-        b, f = self.inverse @ basis, self.constant
-        return 1 - b @ b + (1 - f @ b) ** 2 / (f @ f)
+        b, (f, inverse) = self.inverse @ basis, self.terms()
+        return 1 - b @ b + (terms - b @ f) @ inverse @ (terms - b @ f)
 
-    def solve(self, data: Float[Any, "m c"]) -> tuple[Float[Any, "m c"], Float[Any, " c"]]:
-        """Return the coefficients of the radial functions, and the constant."""
-        z, f = self.inverse @ data, self.constant
-        level = f @ z / (f @ f)
-        return self.inverse.T @ (z - f[:, None] * level), level
+    def solve(self, data: Float[Any, "m c"]) -> tuple[Float[Any, "m c"], Float[Any, " terms*c"]]:
+        """Return the coefficients of the radial functions, and those of the trend."""
+        z, (f, inverse) = self.inverse @ data, self.terms()
+        level = inverse @ (f.T @ z)
+        return self.inverse.T @ (z - f @ level), level.ravel()
 
     def left_out(self, runs: int) -> tuple[Float[Array, "runs m"], Float[Array, " runs"]]:
         """Return what takes data to each run's error when left out, and that error's variance.
@@ -146,8 +168,8 @@ class Whitening(eqx.Module):
         With $Q$ the matrix of `solve`, the errors of run $i$'s value and slopes are
         $Q_{ii}^{-1} (Q y)_i$, and their covariance is $Q_{ii}^{-1}$ (Dubrule, 1983).
         """
-        f = self.constant
-        root = self.inverse - jnp.outer(f, f @ self.inverse) / (f @ f)
+        f, inverse = self.terms()
+        root = self.inverse - f @ (inverse @ (f.T @ self.inverse))
         blocks = root.reshape(len(f), runs, -1)
         first = jnp.linalg.inv(jnp.einsum("mia,mib->iab", blocks, blocks))[:, 0]
         return jnp.einsum("ia,mia->im", first, blocks) @ root, first[:, 0]

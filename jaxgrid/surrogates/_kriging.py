@@ -1,4 +1,4 @@
-"""The readout over the parameters: radial functions of a chosen kernel, and a constant."""
+"""The readout over the parameters: radial functions of a chosen kernel, and a trend."""
 
 from dataclasses import replace
 from itertools import product
@@ -8,21 +8,24 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jaxtyping import Array, Float
 
 from ._kernel import Kernel, Sites, Whitening
+from ._trend import Trend
 
 _ROUNDING = float(np.finfo(np.float32).eps)
 _MOST_REFITTED = 1000  # data. Beyond it, refitting for single precision takes too much memory.
 
 
 class Expansion(eqx.Module):
-    """A constant, and a coefficient for the kernel at each datum."""
+    """A coefficient for the kernel at each datum, and one for each term of the trend."""
 
     kernel: Kernel
     coefficients: Float[Array | np.ndarray, "m columns"]
-    level: Float[Array | np.ndarray, " columns"]
+    level: Float[Array | np.ndarray, " terms*columns"]
+
+    def __call__(self, bases: Any, terms: Any) -> Float[Any, "... columns"]:
+        return bases @ self.coefficients + terms @ self.level.reshape(terms.shape[-1], -1)
 
 
 class Kriging(eqx.Module):
@@ -38,27 +41,27 @@ class Kriging(eqx.Module):
     whitening: Whitening
     double: Expansion
     single: Expansion
+    trend: Trend
 
     def __call__(self, u: Float[Array, " d"]) -> Float[Array, " columns"]:
         chosen = self.double if u.dtype == jnp.float64 else self.single
-        basis = chosen.kernel.basis(u, self.sites)
-        return jnp.dot(basis, chosen.coefficients, precision="highest") + chosen.level
+        with jax.default_matmul_precision("highest"):
+            return chosen(chosen.kernel.basis(u, self.sites), self.trend(u))
 
     def variance(self, u: Float[Array, " d"]) -> Float[Array, ""]:
         kernel = self.double.kernel
-        return (
-            jnp.maximum(self.whitening.variance(kernel.basis(u, self.sites)), 0) + kernel.noise[0]
-        )
+        variance = self.whitening.variance(kernel.basis(u, self.sites), self.trend(u))
+        return jnp.maximum(variance, 0) + kernel.noise[0]
 
 
 _basis_at_each = jax.jit(jax.vmap(Kernel.basis, (None, 0, None)))
 
 
 @jax.jit
-def _decompose(kernel: Kernel, sites: Sites, probes: Array) -> Any:
+def _decompose(kernel: Kernel, sites: Sites, probes: Array, terms: Array) -> Any:
     whitening = Whitening.of(kernel, sites)
     bases = _basis_at_each(kernel, probes, sites)
-    variances = jnp.abs(jax.vmap(whitening.variance)(bases)) + kernel.noise[0]
+    variances = jnp.abs(jax.vmap(whitening.variance)(bases, terms)) + kernel.noise[0]
     return whitening, bases, variances, *whitening.left_out(len(sites.points))
 
 
@@ -67,31 +70,38 @@ class Factored:
 
     Attributes:
         to_errors: Takes data to each run's error when it is left out.
-        standardised: The same, over that error's standard deviation.
         typical: The median standard deviation of the error over the box, for data of unit size.
     """
 
-    def __init__(self, kernel: Kernel, sites: Sites) -> None:
+    def __init__(self, kernel: Kernel, sites: Sites, trend: Trend) -> None:
         runs, size = len(sites.points), sites.known.size
-        probes = scipy.stats.qmc.Sobol(sites.points.shape[1], rng=0).random(64)
+        probes = trend.probes(sites.points.shape[1], 6, 0)
+        self.trend, self._terms = trend, trend.at_each(probes)
         while True:
             whitening, bases, variances, to_errors, left_out = jax.device_get(
-                _decompose(kernel, sites.padded(), probes)
+                _decompose(kernel, sites.padded(), probes, self._terms)
             )
             if np.isfinite(to_errors).all():
                 break
             kernel = replace(kernel, noise=10 * kernel.noise)  # It was singular to rounding.
         self.kernel, self.sites, self._bases = kernel, sites, bases[:, :size]
-        self._whitening = Whitening(whitening.inverse[:size, :size], whitening.constant[:size])
-        self.to_errors = to_errors[:runs, :size]
-        self.standardised = self.to_errors / np.sqrt(left_out[:runs, None])
+        constant = whitening.constant[: size * self._terms.shape[1]]
+        self._whitening = Whitening(whitening.inverse[:size, :size], constant)
+        self.to_errors, self._deviations = to_errors[:runs, :size], np.sqrt(left_out[:runs, None])
         self.typical = float(np.sqrt(np.median(variances)))
+
+    def standardised(self, data: Float[np.ndarray, "m columns"]) -> Float[np.ndarray, "runs _"]:
+        """Return each run's error when it is left out, over that error's standard deviation."""
+        errors = self.to_errors @ data
+        if (moved := self.trend.left_out(self.sites.points)) is not None:
+            errors += moved @ self._whitening.solve(data)[1].reshape(moved.shape[1], -1)
+        return errors / self._deviations
 
     def _expansion(self, data: Float[np.ndarray, "m columns"]) -> Expansion:
         return Expansion(self.kernel, *self._whitening.solve(data))
 
     def _at_probes(self, expansion: Expansion) -> Float[Any, "probes columns"]:
-        return self._bases @ expansion.coefficients + expansion.level
+        return expansion(self._bases, self._terms)
 
     def _errors(self, expansion: Expansion, exact: Any) -> Float[np.ndarray, " columns"]:
         """Return about how far from `exact` the expansion is at the probes, once rounded."""
@@ -108,7 +118,7 @@ class Factored:
         def variant(shrink: float, noise: float) -> Factored:
             kernel = self.kernel
             changes = {"lengths": kernel.lengths * shrink, "noise": np.maximum(kernel.noise, noise)}
-            return Factored(replace(kernel, **changes), self.sites)
+            return Factored(replace(kernel, **changes), self.sites, self.trend)
 
         return min((variant(*x) for x in product((1, 0.5, 0.2), (1e-10, 1e-8, 1e-6))), key=error)
 
@@ -118,23 +128,25 @@ class Factored:
         That is ridge regression, since each term rounds in proportion to its coefficient.
         """
         size, sites = self.sites.known.size, self.sites.padded()
-        sobol = scipy.stats.qmc.Sobol(sites.points.shape[1], rng=1)
-        points = sobol.random_base2((4 * sites.known.size - 1).bit_length())
+        points = self.trend.probes(
+            sites.points.shape[1], (4 * sites.known.size - 1).bit_length(), 1
+        )
         own, other = (
             np.asarray(_basis_at_each(kernel, points, sites))[:, :size]
             for kernel in (self.kernel, target.kernel)
         )
-        own = np.column_stack([own, np.ones(len(own))])
+        terms = self.trend.at_each(points)
+        own = np.hstack([own, terms])
         matrix = np.vstack([own, np.diag(_ROUNDING * np.linalg.norm(own, axis=0))])
-        values = np.pad(other @ target.coefficients + target.level, ((0, size + 1), (0, 0)))
+        values = np.pad(target(other, terms), ((0, own.shape[1]), (0, 0)))
         solution = np.linalg.lstsq(matrix, values)[0]
-        return Expansion(self.kernel, solution[:-1], solution[-1])
+        return Expansion(self.kernel, solution[:size], solution[size:].ravel())
 
     def through(self, data: Float[np.ndarray, "m columns"], single: "Factored | None") -> Kriging:
         """Interpolate. With a variant for single precision, refit each column if that errs less."""
         double = self._expansion(data)
         if single is None:
-            return Kriging(self.sites, self._whitening, double, double)
+            return Kriging(self.sites, self._whitening, double, double, self.trend)
         rounded = single._expansion(data)
         if len(data) <= _MOST_REFITTED:
             refitted, exact = single._nearest(double), self._at_probes(double)
@@ -142,6 +154,6 @@ class Factored:
             rounded = Expansion(
                 single.kernel,
                 np.where(better, refitted.coefficients, rounded.coefficients),
-                np.where(better, refitted.level, rounded.level),
+                np.where(np.resize(better, len(double.level)), refitted.level, rounded.level),
             )
-        return Kriging(self.sites, self._whitening, double, rounded)
+        return Kriging(self.sites, self._whitening, double, rounded, self.trend)

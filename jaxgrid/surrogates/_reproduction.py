@@ -35,7 +35,7 @@ def checked(model: Model, runs: Runs) -> Model:
     allowed = np.maximum(_MISS * variation, _NOISE * np.abs(store.origin).max(axis=1)) + 1e-9
     run, output = np.unravel_index(np.argmax(misses / allowed), np.shape(misses))
     if (miss := misses[run][output]) > allowed[output]:
-        where = dict(zip(runs.bounds, runs.points[chosen[run]].tolist(), strict=True))
+        where = runs.space.named(runs.points[chosen[run]])
         warnings.warn(
             f"The surrogate misses its own run at {where} by {miss:.3g} in "
             f"{model.names[output]!r}, so it is not to be trusted. The study jumps or is noisy in "

@@ -1,16 +1,21 @@
 """The training runs: gathered on one time grid, with a record of those that failed."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ..results import Solution, is_frequency
-from ._sampling import Bounds, Points, check_spread
+from ..results import Solution, Table, is_frequency
+from ._extremes import Form
+from ._sampling import Points, check_spread
+from ._space import Space
 from ._times import Times, parted, stencils
 from ._traces import Store
 
+FEWEST_EACH = 3  # Runs for each combination of choices.
 _MAX_VALUES = 2**24  # Of one run. The store then takes 4 GB.
 
 
@@ -21,6 +26,7 @@ class Run(NamedTuple):
     series: Float[np.ndarray, "data outputs times"]
     event_times: Float[np.ndarray, "data events"]
     online: Bool[np.ndarray, " machines"] | None = None
+    metrics: Float[np.ndarray, "metrics 1+parameters"] | None = None  # Values and their gradients.
 
 
 def outcome(solution: Any, like: Solution | None = None) -> Run | str:
@@ -66,6 +72,20 @@ def _held_fixed(run: Run, template: Solution) -> set[str]:
     return {f"{x.partition('.')[0]} trips" for x in tripped} | {f"event {i} is off" for i in never}
 
 
+class _Usual(NamedTuple):
+    """What the runs of one combination of choices have in common."""
+
+    facts: set[str]
+    online: Bool[np.ndarray, " machines"]
+    last_nonzero: Int[np.ndarray, " outputs"]
+
+    @staticmethod
+    def of(run: Run, template: Solution) -> "_Usual":
+        places = np.where(run.series[0] != 0, np.arange(len(run.ts)), -1).max(axis=1)
+        online: Any = template.online if run.online is None else run.online
+        return _Usual(_held_fixed(run, template), np.asarray(online), places)
+
+
 class Runs:
     """What a surrogate is fitted to.
 
@@ -75,18 +95,27 @@ class Runs:
         grid: The times at which runs are kept, s.
         points: The parameters of the runs that succeeded.
         failed: Those of the others, each with the reason.
+        unstable: Those of the runs that are left out for lying beyond the stability boundary.
+        margins: The point and the margin of each run whose stability was judged.
     """
 
-    def __init__(self, bounds: Bounds, template: Solution, ts: Times, grid: Times) -> None:
+    def __init__(self, space: Space, template: Solution, ts: Times, grid: Times) -> None:
         if len(template.names) * len(grid) > _MAX_VALUES:
             raise ValueError(
                 f"A run has {len(template.names)} outputs at {len(grid)} times, and a surrogate "
                 f"takes {_MAX_VALUES:,} values at most. Keep fewer with `outputs=` or `ts=`."
             )
-        self.bounds, self.template, self.ts, self.grid = bounds, template, ts, grid
-        self.points: Points = np.zeros((0, len(bounds)))
+        self.space, self.template, self.ts, self.grid = space, template, ts, grid
+        self.points: Points = np.zeros((0, len(space.bounds) + len(space.choices)))
         self.failed: list[tuple[np.ndarray, str]] = []
-        self._fixed = _held_fixed(outcome(template), template)  # pyright: ignore[reportArgumentType]
+        self.unstable: list[np.ndarray] = []
+        self.margins: list[tuple[np.ndarray, float]] = []
+        self._usual: dict[int, _Usual] = {}
+        if not space.choices:
+            self._usual[0] = _Usual.of(outcome(template), template)  # pyright: ignore[reportArgumentType]
+        self.metric: Callable[[Solution], Any] | None = None  # That whose gradients the runs hold.
+        self.forms: dict[int, Form] = {}
+        self._metrics: list[np.ndarray | None] = []
         self._known: list[np.ndarray] = []
         self._events: list[np.ndarray] = []
 
@@ -95,12 +124,19 @@ class Runs:
         if isinstance(run, str):
             self.failed.append((point, run))
             return
-        for fact in sorted(_held_fixed(run, self.template) ^ self._fixed)[:1]:
+        own = _Usual.of(run, self.template)
+        usual = self._usual.setdefault(chosen := int(self.space.combination(point)), own)
+        for fact in sorted(own.facts ^ usual.facts)[:1]:
             raise ValueError(
                 f"In some runs {fact}, and in others not, such as that at "
-                f"{dict(zip(self.bounds, point.tolist(), strict=True))}. A surrogate holds fixed "
-                "which units trip and which events happen, so fit one for each choice."
+                f"{self.space.named(point)}. A surrogate holds fixed which units trip and which "
+                "events happen, so fit one for each choice, or give the study `choices`."
             )
+        np.maximum(usual.last_nonzero, own.last_nonzero, out=usual.last_nonzero)
+        self._metrics.append(run.metrics)
+        if self.metric is not None and run.metrics is not None:
+            form = self.forms.get(chosen) or Form.of(self.metric, self.as_solution(run))
+            self.forms[chosen] = form.checked(run.series[0], run.metrics[:, 0])
         if not len(self.points):
             self.store = Store(run.series[0].copy())
         known: Any = np.isfinite(run.series).all(axis=(1, 2))
@@ -110,6 +146,12 @@ class Runs:
         self.points = np.vstack([self.points, point])
         self._known.append(known)
         self._events.append(run.event_times)
+
+    def as_solution(self, run: Run) -> Solution:
+        like = self.template
+        known: Any = {"frequency": like.frequency, "machines": like.machines}
+        known |= {"online": run.online, "event_times": run.event_times[0]}
+        return Solution(run.ts, Table.of(like.names, jnp.asarray(run.series[0])), **known)
 
     def on_grid(self, run: Run | str) -> Run | str:
         """A run at other times loses its slopes, since those times move with the parameters."""
@@ -135,40 +177,70 @@ class Runs:
 
     @property
     def tried(self) -> Points:
-        """The parameters of all runs, with the failed ones last."""
-        return np.vstack([self.points, *(point for point, _ in self.failed)])
+        """The parameters of all runs, with those that are left out last."""
+        return np.vstack([self.points, *(point for point, _ in self.failed), *self.unstable])
 
-    def events(self) -> tuple[Float[np.ndarray, " events"], Float[np.ndarray, "runs*data events"]]:
-        """Return the first run's event times, and the data of how all differ from those."""
+    def metrics(self) -> Float[np.ndarray, "runs metrics 1+parameters"] | None:
+        return None if self._metrics[0] is None else np.array(self._metrics)
+
+    def online(self) -> Bool[np.ndarray, "combinations machines"]:
+        return np.array([self._usual[i].online for i in range(self.space.combinations)])
+
+    def zero_from(self) -> Float[np.ndarray, "combinations outputs"]:
+        """Return the time from which each output is zero in all runs, or infinity."""
+        last = np.array([self._usual[i].last_nonzero for i in range(self.space.combinations)])
+        return np.append(self.grid, np.inf)[last + 1]
+
+    def events(self) -> tuple[Float[np.ndarray, "_ events"], Float[np.ndarray, "runs*data events"]]:
+        """Return the event times of each combination's first run, and how all differ from those."""
         if len({events.shape for events in self._events}) > 1:
             raise ValueError("The runs differ in their number of `event_times`. Give all the same.")
-        data = np.array(self._events)
-        usable = np.isfinite(data).all(axis=(0, 1))
-        first = data[0, 0].copy()
-        data = np.where(usable & self.known[..., None], data, 0)
-        data[:, 0] -= data[0, 0].copy()
+        data, own = np.array(self._events), self.space.combination(self.points)
+        first = data[np.unique(own, return_index=True)[1], 0]
+        with np.errstate(invalid="ignore"):
+            data[:, 0] -= first[own]
+        data = np.where(np.isfinite(data) & self.known[..., None], data, 0)
         return first, data.reshape(self.known.size, -1)
 
     def _failures(self) -> str:
-        cases = [
-            f"at {dict(zip(self.bounds, point.tolist(), strict=True))}, {reason}"
-            for point, reason in self.failed[:5]
-        ]
+        cases = [f"at {self.space.named(point)}, {reason}" for point, reason in self.failed[:5]]
         return f"{len(self.failed)} of {len(self.tried)} runs failed: {'; '.join(cases)}"
 
-    def check(self) -> None:
-        """Raise unless enough runs succeeded to fit to."""
+    def problem(self) -> str | None:
+        """Return why the runs that succeeded are too few to fit to, if they are."""
+        space = self.space
         try:
-            check_spread(self.points, self.bounds)
+            check_spread(self.points[:, : len(space.bounds)], space.bounds)
         except ValueError as error:
-            if not self.failed:
-                raise
-            raise ValueError(f"{self._failures()}. {error}") from None
+            return str(error)
+        counts = np.bincount(space.combination(self.points), minlength=space.combinations)
+        if counts.min() >= FEWEST_EACH:
+            return None
+        chosen = zip(
+            space.choices.items(), np.unravel_index(counts.argmin(), space.sizes), strict=True
+        )
+        return (
+            f"There are {counts.min()} usable runs with { {k: v[i] for (k, v), i in chosen} }, and "
+            f"a fit needs {FEWEST_EACH}. Add runs, or leave that choice out."
+        )
+
+    def check(self) -> None:
+        if (problem := self.problem()) is not None:
+            failed = f"{self._failures()}. " if self.failed else ""
+            unstable = f"{len(self.unstable)} runs are unstable. " if self.unstable else ""
+            raise ValueError(failed + unstable + problem)
 
     def report(self) -> None:
         if self.failed:
             warnings.warn(
                 f"{self._failures()}. The surrogate leaves them out, lists them in `failed`, and "
                 "is not to be trusted near them.",
+                stacklevel=4,
+            )
+        if self.unstable:
+            warnings.warn(
+                f"{len(self.unstable)} of {len(self.tried)} runs are unstable. The surrogate is "
+                "fitted to the others, and a prediction beyond their boundary is not `ok`. To fit "
+                "to all, pass `stable=False`.",
                 stacklevel=4,
             )

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float
 from ._kernel import Kernel, Sites, Whitening, matern
 from ._kriging import Factored
 from ._runs import Runs
-from ._sampling import unit_points
+from ._space import Space
+from ._trend import Trend
 
 _ORDERS = (2, 3, 9)
 _COLUMNS = 256
@@ -59,22 +60,30 @@ def _loss(x: Array, polynomials: Array, sites: Sites, data: Array) -> Array:
     squares, real = (to_errors @ data) ** 2 + 1e-30, sites.known[:, 0]
     left_out = jnp.log(jnp.sum(squares / variances[:, None], axis=0)).mean()
     left_out += jnp.mean(jnp.log(variances), where=real)
-    z, f = whitening.inverse @ data, whitening.constant
-    volume = jnp.log(f @ f) - 2 * jnp.log(jnp.diag(whitening.inverse)).sum()
-    together = jnp.log(jnp.sum((z - jnp.outer(f, f @ z) / (f @ f)) ** 2, axis=0) + 1e-30).mean()
-    together += volume / (sites.known.sum() - 1)
+    z, (f, inverse) = whitening.inverse @ data, whitening.terms()
+    volume = -jnp.linalg.slogdet(inverse)[1] - 2 * jnp.log(jnp.diag(whitening.inverse)).sum()
+    together = jnp.log(jnp.sum((z - f @ (inverse @ (f.T @ z))) ** 2, axis=0) + 1e-30).mean()
+    together += volume / (sites.known.sum() - len(inverse))
     # Values are taken as exact unless the runs say otherwise.
     return 0.2 * jnp.log(squares.sum()) + 0.2 * left_out + 0.6 * together + 0.02 * x[-2]
 
 
-def cross_validated(runs: Runs, columns: Float[np.ndarray, "runs*data columns"]) -> Factored:
+def cross_validated(
+    space: Space, trend: Trend, sites: Sites, columns: Float[np.ndarray, "runs*data columns"]
+) -> Factored:
     """Return the best kernel for the runs, without their slopes if those do harm.
 
     Slopes are wrong where a function stops its gradient, and say little where it jumps.
     """
-    sites = Sites(unit_points(runs.points, runs.bounds), runs.known)
-    skews = np.array([np.log(b / a) if a > 0 else 0 for a, b in runs.bounds.values()])
-    best = Factored(_choose_kernel(sites, columns, skews), sites)
+    skews = [np.log(b / a) if a > 0 else 0 for a, b in space.bounds.values()]
+    skews = np.pad(skews, (0, sum(space.sizes)))
+    if trend.sizes or trend.guide is not None:
+        sites = sites._replace(terms=trend.at_each(sites.points))
+        terms = np.asarray(sites.trend())
+        columns = columns - terms @ np.linalg.lstsq(terms, columns)[0]
+        sizes = np.sqrt(np.mean(columns**2, axis=0))
+        columns = np.where(sizes > 1e-9, columns / (sizes + 1e-9), 0)
+    best = Factored(_choose_kernel(sites, columns, skews), sites, trend)
     if not sites.known[:, 1:].any():
         return best
 
@@ -83,10 +92,10 @@ def cross_validated(runs: Runs, columns: Float[np.ndarray, "runs*data columns"])
 
     values = sites._replace(known=sites.known & (np.arange(sites.known.shape[1]) == 0))
     believed = best.kernel.noise[1] < 0.01
-    if believed and error(best) <= error(Factored(prior_kernel(len(skews)), values)):
+    if believed and error(best) <= error(Factored(prior_kernel(len(skews)), values, trend)):
         return best
     kernel = _choose_kernel(values, columns * values.known.reshape(-1, 1), skews)
-    plain = Factored(kernel, values)
+    plain = Factored(kernel, values, trend)
     return best if believed and error(best) < error(plain) else plain
 
 
@@ -101,13 +110,11 @@ def _choose_kernel(
     (count, dimension), width = sites.points.shape, sites.known.shape[1]
     if not columns.any():
         return prior_kernel(dimension)
-    subset = np.sort(
-        np.random.default_rng(0).permutation(count)[
-            : max(32, min(_MOST_DATA // width // 32 * 32, 256))
-        ]
-    )
-    few = Sites(sites.points[subset], sites.known[subset]).padded()
-    data = columns.reshape(count, width, -1)[subset].reshape(-1, _COLUMNS)
+    least = 32 if sites.terms is None else max(32, 5 * sites.terms.shape[1])
+    most = max(least, min(_MOST_DATA // width // 32 * 32, 256))
+    subset = np.sort(np.random.default_rng(0).permutation(count)[:most])
+    few = sites.among(subset).padded()
+    data = columns.reshape(count, width, -1)[subset].reshape(-1, columns.shape[1])
     data = np.pad(data, ((0, few.known.size - len(data)), (0, 0)))
     limits = [np.log([0.02, 30])] * dimension + [(-4, max(4, c + 1)) for c in skews] + [*_NOISE]
 

@@ -47,7 +47,7 @@ def check_goals(goals: Goals, template: Solution) -> None:
 def label(what: str | Metric) -> str:
     if isinstance(what, str):
         return "the outputs" if what == "*" else repr(what)
-    return getattr(what, "__name__", repr(what))
+    return getattr(what, "__name__", type(what).__name__)
 
 
 @jax.jit(static_argnums=2)
