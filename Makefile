@@ -2,12 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs gpu-check
+.PHONY: demo test test-all lint docs gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/frequency_study.py
 
 test: $(VENV)/installed
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not slow"
+
+test-all: $(VENV)/installed
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
 
 # It installs nothing: `PYTHON` must have the dependencies, pytest, hypothesis and a GPU's JAX.

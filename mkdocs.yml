@@ -53,9 +53,11 @@ nav:
       - block-diagrams.md
   - Learning:
       - surrogates.md
+      - wide-surrogates.md
       - frequency-study.md
       - recordings.md
       - identification.md
+      - known-equations.md
       - learned-devices.md
   - Figures:
       - validation.md

@@ -19,7 +19,7 @@ def _positive(x: jax.Array) -> jax.Array:
 
 
 class Tanks(eqx.Module):
-    """Torricelli's law and overflow. What each outlet passes besides is unknown. Levels are in V."""
+    """Torricelli's law and overflow. What else each outlet passes is unknown. Levels are in V."""
 
     pump: float = 0.04
     upper: float = 0.05
@@ -112,7 +112,7 @@ def _fitted(data: Any, share: float, **options: Any) -> tuple[Any, dict[str, Any
 
 
 def tanks(path: Path) -> list[dict[str, Any]]:
-    """Free-run errors, V. The choice between the rows rests on four folds of the training record."""
+    """Free-run errors, V. The best row is the one that does best on the training's folds."""
     train, test = (
         jg.read_record(path, inputs=f"u{part}", outputs=f"y{part}", dt=4) for part in ("Est", "Val")
     )

@@ -80,6 +80,7 @@ def test_kundur_in_single_precision():
     assert not runs[2][1].ok  # A traced tolerance that is out of reach.
 
 
+@pytest.mark.slow
 def test_the_sparse_network_solve_gives_the_cpus_results():
     study = jg.cases.frequency_study(72)
 
@@ -94,6 +95,7 @@ def test_the_sparse_network_solve_gives_the_cpus_results():
     assert mhz_apart(jax.tree.map(lambda x: x[1], sols), sol) < 0.01
 
 
+@pytest.mark.slow
 def test_the_frequency_study_in_single_precision_with_a_late_trip():
     """At 1000 s, single precision cannot tell the ends of the first steps after the trip apart."""
     built = jg.cases.frequency_study(18)
@@ -153,6 +155,7 @@ def oscillators():
     return run, jax.jit(solve)
 
 
+@pytest.mark.slow
 def test_a_hard_member_neither_refactors_the_batch_nor_holds_it_up(oscillators):
     run, single = oscillators
     easy, hard, size = 1000.0, 3.0, 150

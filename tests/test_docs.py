@@ -76,6 +76,7 @@ def test_frequency_example(tmp_path, capsys):
 
 
 @pytest.mark.xdist_group("14 buses")
+@pytest.mark.slow
 def test_least_grid_forming_example(tmp_path, capsys):
     """The full model meets the limits at the answer, and misses one just below it."""
     runpy.run_path(str(ROOT / "examples" / "least_grid_forming.py"))["main"](
@@ -89,6 +90,7 @@ def test_least_grid_forming_example(tmp_path, capsys):
 
 
 @pytest.mark.xdist_group("droop grids")
+@pytest.mark.slow
 def test_identification_examples(tmp_path, capsys):
     """Even a third of the default training meets the study's aims on voltage and frequency."""
 

@@ -26,7 +26,8 @@ def save(
     if isinstance(model, State):
         write_state(path, model)
     elif isinstance(model, CTESN | AbstractLearned):
-        write(path, {"kind": type(model).__name__, **static_fields(model)}, arrays_of(model))
+        header = {key: x for key, x in static_fields(model).items() if key != "choices" or x}
+        write(path, {"kind": type(model).__name__, **header}, arrays_of(model))
     else:
         write_predictor(path, model)
 

@@ -63,7 +63,7 @@ class Unknown(eqx.Module):
 
 
 def as_arrays(known: Any) -> Any:
-    """Return a user's module with an array for each float, having checked that it has the methods."""
+    """Return a user's module with an array for each float, having checked its methods."""
     missing = [x for x in _METHODS if not callable(getattr(known, x.partition("(")[0], None))]
     if missing or not isinstance(known, eqx.Module):
         raise ValueError(

@@ -1,12 +1,13 @@
 r"""A neural ODE on the graph of an AC network.
 
-A node's state $s$ is its outputs and any latent states. It also has a hidden phase $\theta$, and shows
-its neighbours the phasor $V = (1 + c^T s) e^{j(\phi + \epsilon \theta)}$. Every edge passes the same
-message, a current $y (V - V')$ with an admittance of its own. With $S$ the power of a node's currents,
+A node's state $s$ is its outputs and any latent states. It also has a hidden phase $\theta$, and
+shows its neighbours the phasor $V = (1 + c^T s) e^{j(\phi + \epsilon \theta)}$. Every edge passes
+the same message, a current $y (V - V')$ with an admittance of its own. With $S$ the power of a
+node's currents,
 
 $$\dot s = f(s, u, S) + L\,(s, u, S, 1), \qquad \dot\theta = k^T (s, u, 1).$$
 
-The network $f$, and $c$ and $\epsilon$, are shared by all nodes. Each has its own $L$, $k$ and $\phi$.
+All nodes share the network $f$, $c$ and $\epsilon$. Each has its own $L$, $k$ and $\phi$.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -96,8 +96,8 @@ class GreyFit:
                 options[name] = int(value)
         if rows < 40 or longest < history:
             raise ValueError(
-                f"The record is too short: it has {rows} rows, of which {longest} run unbroken, and "
-                f"a fit needs 40 and {history}. Give more data, or a shorter `history`."
+                f"The record is too short: it has {rows} rows, of which {longest} run unbroken, "
+                f"and a fit needs 40 and {history}. Give more data, or a shorter `history`."
             )
         return options
 
@@ -165,7 +165,7 @@ class GreyFit:
         return self._kind(self.channels, now.equations, estimator, history)
 
     def _validation_loss(self, now: Progress) -> float:
-        """Return the geometric mean of the outputs' squared errors; or zero, with no such records."""
+        """Return the geometric mean of the outputs' squared errors, or zero with no records."""
         if self._held is None:
             return 0.0
         model, held = self.model(now), self._held

@@ -69,7 +69,7 @@ def identify(
         known: Equations that you trust, as a module with the methods `guess(u, y)`,
             `dynamics(x, u, unknown)` and `outputs(x, u)`. Its floats are fitted, each call of
             `unknown(signals, size)` is learned, and the result is a `GreyBox`.
-        graph: The channels of each node of an AC network, and its edges. The result is a `GraphODE`.
+        graph: An AC network's edges, and the channels of each node. The result is a `GraphODE`.
         options: Any field of `jaxgrid.identification.Recipe`. With `known` or `graph` they are
             `width`, `horizon`, `steps` and `substeps`, and with `graph` also `states`.
     """

@@ -1,9 +1,10 @@
 r"""Levenberg-Marquardt steps on the weights and the segments' starts.
 
-They minimise $\sum (e_j / \sigma_j)^2 + \sum \alpha (w - w_0)^2$. Each output's $\sigma_j$ is its RMS
-error times the root of its errors' correlation time, so a slow misfit counts as few data. A physical
-parameter may be off by a factor of e, or by 1 if it starts at zero. The $\alpha$ of a network's layer is that of the greatest
-evidence (MacKay, 1992), so a layer that the data do not call for shrinks to nothing.
+They minimise $\sum (e_j / \sigma_j)^2 + \sum \alpha (w - w_0)^2$. Each output's $\sigma_j$ is its
+RMS error times the root of its errors' correlation time, so a slow misfit counts as few data. A
+physical parameter may be off by a factor of e, or by 1 if it starts at zero. The $\alpha$ of a
+network's layer is that of the greatest evidence (MacKay, 1992), so a layer that the data do not
+call for shrinks to nothing.
 """
 
 from collections.abc import Iterator

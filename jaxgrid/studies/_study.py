@@ -90,10 +90,10 @@ def check_bounds(bounds: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
     return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
 
 
-def takes(function: Callable[..., Any], option: str) -> bool:
+def takes(function: Callable[..., Any], option: str, by_name: bool = False) -> bool:
     """Return whether a function or a study can be given a keyword argument."""
     taken = inspect.signature(function.fn if isinstance(function, Study) else function).parameters
-    return option in taken or any(p.kind is p.VAR_KEYWORD for p in taken.values())
+    return option in taken or (not by_name and any(p.kind is p.VAR_KEYWORD for p in taken.values()))
 
 
 class Study:

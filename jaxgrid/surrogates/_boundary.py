@@ -22,7 +22,7 @@ _CLEAR = 2.0  # A swing that grows so much is no beat between undamped modes.
 
 
 class Verdict(NamedTuple):
-    """A margin, which is positive for a stable run, and whether the run is unstable beyond doubt."""
+    """A margin, which is positive for a stable run, and whether the run is clearly unstable."""
 
     margin: float
     clear: bool

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from ..common import Patterns, as_key, as_patterns, converting, is_known, require_float64
 from ..results import Solution, check_times
-from ..studies import Parameters, Study, check_parameters
+from ..studies import Parameters, Study, check_parameters, takes
 from ._estimate import Metric, error_bound
 from ._fit import fit_published, fit_runs, fit_study
 from ._foreign import gather
@@ -99,6 +99,11 @@ class CTESN(Model):
         require_float64("Fitting a surrogate")
         if not isinstance(study, Study):
             raise ValueError(f"`fit` takes a `jg.Study(fn, bounds)`, not a {type(study).__name__}.")
+        # A study that has an option of either name keeps it.
+        if metric is not None and takes(study, "metric", by_name=True):
+            options, metric = options | {"metric": metric}, None
+        if stable is not None and takes(study, "stable", by_name=True):
+            options, stable = options | {"stable": stable}, None
         _check_choice("method", method, "kriging", "paper")
         _check_choice("readout", readout, "rbf", "least_squares")
         if method == "paper" and (sensitivities or tolerance is not None):

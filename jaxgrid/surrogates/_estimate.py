@@ -24,7 +24,7 @@ Metric: TypeAlias = Callable[[Solution], Any]
 
 
 def _nearness(model: Model, u: Float[Array, " d"]) -> Float[Array, " runs"]:
-    """Return weights that sum to 1, and fall off beyond the nearest few runs of the same choices."""
+    """Return weights that sum to 1, and fall off beyond the nearest few runs of like choices."""
     far = np.where(np.arange(len(u)) < len(model._box), 1, 1e4)
     squared = (u - model._unit(model._centres)) ** 2 @ far
     weights = (1 + squared / jnp.sort(squared)[2]) ** -4

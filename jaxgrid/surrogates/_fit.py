@@ -122,8 +122,8 @@ def fit_study(
             runner.add(points)
         if job.stable is None and runs.unstable and runs.problem() is not None:
             warnings.warn(
-                f"{len(runs.unstable)} of {len(runs.tried)} runs are unstable, which leaves too few "
-                "to fit to. The surrogate takes them all, and is poor where swings grow.",
+                f"{len(runs.unstable)} of {len(runs.tried)} runs are unstable, which leaves too "
+                "few to fit to. The surrogate takes them all, and is poor where swings grow.",
                 stacklevel=3,
             )
             runner.take_unstable()

@@ -4,10 +4,10 @@ With $x$ the parameters from -1 to 1, a metric under the choices $c$ is
 
 $$a_c^T (x, 1) + (z_c^T x)\, b_c^T x + g_c(z_c^T x) + s_c \Big(\sum_j h_j(x_j) + q(V x)\Big).$$
 
-The gradients give the directions: $z_c$ is their median, and $V$ holds those in which they vary most.
-The quadratic $q$ and the sums of smooth steps $h_j$ are shared by all choices, up to a factor $s_c$. A
-unit that runs out of headroom is such a step. Each group of weights is shrunk by the greatest evidence,
-and errors follow Student's distribution, since a run near instability has a huge gradient.
+The gradients give the directions: $z_c$ is their median, and $V$ holds those in which they vary
+most. All choices share the quadratic $q$ and the sums of smooth steps $h_j$, up to a factor $s_c$.
+A unit that runs out of headroom is such a step. Each group of weights is shrunk by the greatest
+evidence. Errors follow Student's distribution, since a run near instability has a huge gradient.
 """
 
 from typing import Any

@@ -176,7 +176,7 @@ class Runner:
         return _with_slopes if slopes_fit else _values
 
     def choose(self, sensitivities: bool | None, most: int, by_cost: bool) -> None:
-        """Settle what each of at most so many runs gives. `by_cost` takes slopes only if they pay."""
+        """Settle what each of up to `most` runs gives. `by_cost` takes slopes only if they pay."""
         job, space = self._job, self.runs.space
         if job.metric is not None:
             if not can_guide(most, len(space.bounds), space.combinations):

@@ -1,6 +1,6 @@
 """The points of a study: a row holds its parameters, and then the position of each choice.
 
-The kernel sees the parameters in the unit box, and a coordinate of 0 or 1 for each name of a choice.
+The kernel sees the parameters in the unit box, and a 0 or a 1 for each name of a choice.
 """
 
 import math

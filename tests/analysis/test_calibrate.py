@@ -99,6 +99,7 @@ def test_playback_recovers_inertia_and_gain_from_noise(root, tmp_path, reference
     assert tuple(fit.params.values())[:2] == (unit.shaft.H, unit.exciter.K)
 
 
+@pytest.mark.slow
 def test_a_unit_is_recovered_from_a_trace_of_psse(root, reference_dir):
     """The trace has no angle, so the whole system is fitted. Its file has H = 3.54 and R = 0.33."""
     helpers = runpy.run_path(str(root / "benchmarks" / "psse_cases.py"))

@@ -67,6 +67,7 @@ def test_damping_has_the_gradient_of_finite_differences(system):
         assert gradient[path] == pytest.approx(float((up - down) / (2e-4 * x)), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_tuning_raises_the_inter_area_damping_above_a_tenth(root, tmp_path):
     main = runpy.run_path(str(root / "examples" / "tune_stabilisers.py"))["main"]
     before, after, simulated = main(["--output", str(tmp_path)])

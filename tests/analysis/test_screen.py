@@ -124,6 +124,7 @@ def test_bad_arguments(system):
         jg.screen(system, clear=20.0)
 
 
+@pytest.mark.slow
 def test_sharing_the_droops_raises_the_worst_nadir(root, tmp_path, capsys):
     main = runpy.run_path(str(root / "examples" / "tune_droops.py"))["main"]
     before, after, total = main(["--output", str(tmp_path)])

@@ -102,6 +102,7 @@ def test_nothing_moves_without_an_event(study, changes):
     assert jg.nadir(sol) == pytest.approx(60, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_nadir_gradient_matches_central_differences(study, documented):
     paths = ("gen_3_1.H", "gen_6_1.governor.R", "gen_2_gfm.outer.Rp", "branch_2_4_1.x")
     values = POINT | study.system(POINT).get(*paths)
@@ -122,6 +123,7 @@ def test_nadir_gradient_matches_central_differences(study, documented):
         assert np.all(100 * np.abs(found / expected - 1) < [documented(row) for row in rows])
 
 
+@pytest.mark.slow
 def test_surrogate_of_the_study(study):
     """Its training runs, a vmapped batch, equal single runs; between them it errs by a few mHz."""
     surrogate = jg.CTESN.fit(study, samples=20, key=jax.random.key(0), method="paper")

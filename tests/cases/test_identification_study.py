@@ -49,6 +49,7 @@ def test_an_inverter_s_frequency_jumps_with_its_set_point():
     np.testing.assert_allclose(jump, [0, 0, 2.0 * 0.1], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_inputs_act_like_steps_and_have_gradients():
     system, ts = jg.cases.identification_study(9).system, np.arange(101) * 0.02
     base = system.get("gen_2_1.p_ref")["gen_2_1.p_ref"]

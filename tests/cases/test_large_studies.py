@@ -29,6 +29,7 @@ def test_traces(check_trace, buses):
     check_trace(jg.cases.frequency_study(buses)(POINT), buses, **POINT)
 
 
+@pytest.mark.slow
 def test_each_block_of_a_multiple_repeats_the_144_bus_trace(check_trace):
     sol = jg.cases.frequency_study(288)(POINT)
     for offset in (0, 1000):

@@ -91,7 +91,8 @@ LEAST |= dict.fromkeys(listed("IEEET1 IEEEX1 EXDC2 ESDC2A EXAC1 EXAC2 ESAC1A EXS
 
 # The units with fast states are apart, since their short steps would slow the rest.
 FAMILIES = [
-    pytest.param(x, marks=pytest.mark.xdist_group(f"every {x}")) for x in ("PSS/E", "other")
+    pytest.param("PSS/E", marks=[pytest.mark.xdist_group("every PSS/E"), pytest.mark.slow]),
+    pytest.param("other", marks=pytest.mark.xdist_group("every other")),
 ]
 
 

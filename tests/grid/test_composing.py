@@ -184,6 +184,7 @@ def test_scipy_and_optax_find_the_voltages_with_least_losses(ieee14):
     assert abs(jax.grad(penalised)(v)).max() < 1e-6 < abs(v - slsqp.x).max()
 
 
+@pytest.mark.slow
 def test_optimistix_recovers_an_inertia_and_a_droop(system):
     def speed(params):
         step = jg.Step("load_4_1.p", by=0.2, at=0.0)

@@ -128,7 +128,7 @@ def test_each_member_of_a_batch_or_a_sweep_sheds_its_own_stages(system):
     assert kept.final is None and kept.log().equals(batch.log()) and kept.shed is batch.shed
 
 
-def test_timers_go_on_in_the_next_run_and_from_a_file(system, shed, tmp_path):
+def test_timers_go_on_in_the_next_run_and_from_a_file(system, shed, tmp_path, root):
     """The cuts fall inside a pick-up time, and inside a breaker's time."""
     cuts = [0, float(shed.fired[0]) - 0.05, float(shed.fired[1]) + 0.02, 8]
     times = [np.linspace(a, b, len(TS)) for a, b in pairwise(cuts)]
@@ -138,6 +138,8 @@ def test_timers_go_on_in_the_next_run_and_from_a_file(system, shed, tmp_path):
     np.testing.assert_allclose(last.fired, shed.fired, rtol=0, atol=1e-6)
     np.testing.assert_allclose(last["*"][:, -1], shed["*"][:, -1], rtol=0, atol=2e-6)
     assert last.shed == shed.shed and list(last.log().event) == ["shed", "shed"]
+    released = run(system, times[1], jg.load(root / "tests/data/relay_state_format_1.npz"))
+    np.testing.assert_allclose(released["*"], second["*"], rtol=0, atol=2e-6)
     with pytest.raises(ValueError, match="in the same order"):
         jg.simulate(system, TS + 8, listed()[::-1], initial=last.final)
 

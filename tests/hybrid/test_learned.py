@@ -17,6 +17,7 @@ TS = np.arange(201) * 0.05
 
 
 @pytest.mark.xdist_group("learned plant")
+@pytest.mark.slow
 def test_a_learned_plant_predicts_an_unseen_trip(tmp_path):
     """The last trip hardly leaves the dead band, so its active power has no swing to judge by."""
     sizes = learn_device.main(["--output", str(tmp_path)])
@@ -35,6 +36,19 @@ def test_a_device_of_format_1_opens(root):
         for x in (case, case.set({"gen_7_1.model": device}))
     )
     assert np.all(np.abs(learned - real).max(axis=1) < 0.03 * np.ptp(real, axis=1))
+
+
+def test_a_device_learns_a_lagging_voltage_droop():
+    ts = np.arange(150) * 0.04
+    dip = 0.02 * (np.sin(2 * ts) + np.sin(5 * ts))
+    reactive = scipy.signal.lsim(([-5], [0.3, 1]), dip, ts)[1]
+    inputs = np.c_[1 + dip, 0.05 * (1 - np.cos(ts))]
+    record = jg.Record(
+        inputs=inputs, outputs=np.c_[0.5 + 0 * ts, reactive] * inputs[:, :1], dt=0.04
+    )
+    device = jg.NeuralDevice.fit(record, key=jax.random.key(0), states=1, width=0)
+    steady = device.network.respond(np.tile([0.01 / device.scales.inputs[0], 0], (100, 1)))[-1]
+    np.testing.assert_allclose(steady * device.scales.outputs, [0, -0.05], atol=1e-3)
 
 
 def governor_record(seed):

@@ -36,6 +36,7 @@ def test_a_search_resumes_and_outlives_diverging_trials(run, plant, options, err
     np.testing.assert_array_equal(again.losses, result.model.losses)
 
 
+@pytest.mark.slow
 def test_workers_share_one_study(run):
     result = run((3e-3, 2e-2), trials=4, workers=2, steps=40)
     trials = result.study.trials

@@ -44,18 +44,19 @@ def ratios(models):
     return np.array([error(model) for model in models]) / error(jg.identification.ARX.fit(TRAIN))
 
 
-@pytest.fixture(scope="module")
-def models():
-    return jg.identify(TRAIN, key=jax.random.split(jax.random.key(0), 20), steps=100, epochs=4)
+def trained(key):
+    return jg.identify(TRAIN, key=key, steps=100, epochs=4)
 
 
 @pytest.mark.filterwarnings("ignore:Every trained network")
-def test_no_seed_is_much_worse_than_the_linear_baseline(models):
-    assert ratios(models).max() < 1.2
+@pytest.mark.slow
+def test_no_seed_is_much_worse_than_the_linear_baseline():
+    assert ratios(trained(jax.random.split(jax.random.key(0), 20))).max() < 1.2
 
 
-def test_an_unstable_member_is_found_and_makes_a_prediction_warn(models):
-    model = models[0]
+def test_an_unstable_member_is_found_and_makes_a_prediction_warn():
+    model = trained(jax.random.split(jax.random.key(0), 20)[0])
+    assert ratios([model]) < 1.2
     networks = jax.tree.map(lambda w: np.repeat(np.asarray(w)[:1], 3, axis=0), model._networks)
     last, states = networks.field.layers[-1], networks.architecture.states
     width = networks.architecture.width

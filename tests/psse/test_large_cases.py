@@ -31,6 +31,7 @@ def test_wecc_240(reference_dir):
 
 
 @pytest.mark.xdist_group("activsg2000")
+@pytest.mark.slow
 def test_2000_buses(reference_dir):
     case = read(reference_dir, "activsg2000")
     with pytest.warns(UserWarning, match=r"(?s)32 units.*above gen_2057_1.governor.PMAX.*widened"):

@@ -116,6 +116,7 @@ def test_a_tolerance_that_is_not_met_is_reported():
         jg.CTESN.fit(jg.Study(jumps, BOUNDS), 8, key=KEY, tolerance=1e-3, sensitivities=False)
 
 
+@pytest.mark.slow
 def test_many_runs_of_unlike_scales():
     def scaled(p):
         return oscillation({"decay": 1e3 * p["slow"], "speed": 1e-3 * p["fast"]})

@@ -43,7 +43,10 @@ def left_out_both_ways(points, data):
     others = Sites(points, known.at[0].set(False))
     whitening, basis = Whitening.of(KERNEL, others), KERNEL.basis(points[0], others)
     coefficients, level = whitening.solve(data.at[:3].set(0))
-    refitted = data[0, 0] - basis @ coefficients[:, 0] - level[0], whitening.variance(basis)
+    refitted = (
+        data[0, 0] - basis @ coefficients[:, 0] - level[0],
+        whitening.variance(basis, np.ones(1)),
+    )
     return (to_errors[0] @ data[:, 0], variances[0]), refitted
 
 

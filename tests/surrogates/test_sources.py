@@ -28,6 +28,7 @@ def robertson(t, y, k):
     return [back - slow, slow - back - fast, fast]
 
 
+@pytest.mark.slow
 def test_robertson_over_eight_decades():
     bounds = {name: (0.9 * k, 1.1 * k) for name, k in {"k1": 0.04, "k2": 3e7, "k3": 1e4}.items()}
     study = jg.Study.from_ode(robertson, [1, 0, 0], np.logspace(-4, 4, 81), bounds, start=0.0)
@@ -36,7 +37,8 @@ def test_robertson_over_eight_decades():
     options = {"t_eval": ts, "args": (k,), "rtol": 1e-8, "atol": 1e-13}
     expected = solve_ivp(robertson, (0, 1e4), [1, 0, 0], "Radau", **options).y
     errors = np.abs(surrogate(k, ts=ts)["*"] - expected).max(axis=1)
-    assert surrogate.sensitivities and (errors < 1e-3 * np.ptp(expected, axis=1)).all()
+    assert len(surrogate.points["k1"]) == 80 and not surrogate.sensitivities
+    assert (errors < 1e-3 * np.ptp(expected, axis=1)).all()
 
 
 def test_an_ode_with_named_states_a_varied_start_and_a_blow_up():
