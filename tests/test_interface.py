@@ -22,6 +22,7 @@ STUDIES = {
 RESULTS = {jg.System, jg.CTESN, jg.Calibration, jg.Modes, jg.Playback, jg.PowerFlow, jg.StateSpace}
 RESULTS |= {jg.SweepResult, jg.NeuralDevice, jg.NeuralPart, jg.SimulationError, jg.dae.Report}
 RESULTS |= {jg.identification.ARX, jg.identification.NeuralODE, *STUDIES.values()}
+RESULTS |= {jg.identification.GreyBox, jg.identification.GraphODE}
 RESULTS |= {jg.State, jg.StepperState, jg.Equations}
 
 

@@ -172,7 +172,8 @@ class NodeDynamics(eqx.Module):
         signals = len(wiring.scales) + wiring.latent
         shapes = (nodes, states, signals + 3), (nodes, signals + 1), (2, edges), (2, 1), states
         arrays: Any = [np.zeros(shape) for shape in (*shapes, nodes)]
-        return NodeDynamics(wiring, *arrays, np.array(0.1))  # pyright: ignore[reportArgumentType]
+        arrays.append(np.array(0.1))
+        return NodeDynamics(wiring, *arrays)
 
     @staticmethod
     def start(wiring: Wiring, series: Series, channels: Channels) -> "NodeDynamics":
@@ -210,7 +211,7 @@ class NodeDynamics(eqx.Module):
         levels = np.pad(levels - levels.mean(axis=0), ((0, 0), (0, w.latent))).astype(s.dtype)
         size = 1 + self.spread * (s + levels) @ self.amplitude
         voltage = Phasor.unit(self.phases + self.spread * theta) * size
-        incidence = w.incidence.astype(s.dtype)
+        incidence: Any = w.incidence.astype(s.dtype)
         incidence[[*self.opened]] = 0
         across = Phasor(incidence @ voltage.real, incidence @ voltage.imag)
         flows = Phasor(*(self.admittance + self.edges)) * across

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -41,12 +42,13 @@ def _segments(series: Series, channels: Channels) -> Segments:
     usable = series.usable
     rows = (series.values * channels.spread + channels.mean)[usable]
     first = (usable & ~np.roll(usable, 1))[usable]
-    return Segments(*np.split(rows, [channels.n_inputs], axis=1), first)
+    inputs, outputs = np.split(np.asarray(rows), [channels.n_inputs], axis=1)
+    return Segments(inputs, outputs, first)
 
 
 @eqx.filter_jit
-def _guesses(equations: Equations, segments: Segments) -> Any:
-    return jax.vmap(equations.guess)(segments.inputs, segments.outputs)
+def _guesses(equations: Equations, inputs: Any, outputs: Any) -> Any:
+    return jax.vmap(equations.guess)(inputs, outputs)
 
 
 @eqx.filter_jit
@@ -119,7 +121,7 @@ class GreyFit:
     def _start(self, key: PRNGKeyArray) -> Progress:
         segments, options, name = self._segments, self._options, type(self._known).__name__
         equations = Equations(self._known, (), self.channels.dt, options["substeps"])
-        states = np.array(_guesses(equations, segments))
+        states = np.array(_guesses(equations, segments.inputs, segments.outputs))
         x, u = states[0], segments.inputs[0]
         calls = calls_of(self._known, x, u)
         shape = eqx.filter_eval_shape(Equations.outputs, equations, x, u).shape
@@ -174,8 +176,8 @@ class GreyFit:
         if not len(anchors):
             raise ValueError(f"`validation` is too short: it needs over {model.history} rows.")
         rows = held.values[anchors[:, None] + np.arange(1 - model.history, horizon + 1)]
-        past, future = np.split(rows, [model.history], axis=1)
-        inputs, outputs = np.split(future, [held.n_inputs], axis=2)
+        past, future = jnp.split(rows, [model.history], axis=1)
+        inputs, outputs = jnp.split(future, [held.n_inputs], axis=2)
         squares = np.mean((jax.vmap(model._predict)(past, inputs) - outputs) ** 2, axis=(0, 1))
         return float(np.nan_to_num(np.exp(np.log(squares + 1e-30).mean()), nan=np.inf))
 

@@ -51,7 +51,7 @@ def _linearised(
 
     def row(S: Array, given: Any) -> tuple[Array, Array]:
         restart, (A, B), (C, D) = given
-        S = jnp.where(restart, jnp.eye(*S.shape, len(weights)), S)
+        S = jnp.where(restart, jnp.eye(len(S), S.shape[1], len(weights)), S)
         power, total = A, jnp.eye(len(A))
         for _ in range(stride - 1):
             power, total = A @ power, total + power

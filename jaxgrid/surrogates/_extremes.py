@@ -35,7 +35,7 @@ class Form(NamedTuple):
                 metric(eqx.tree_at(lambda s: s._table.blocks[0], solution, series))
             )[0]
 
-        series = np.asarray(solution._table.blocks[0])
+        series: Any = np.asarray(solution._table.blocks[0])
         slopes = np.asarray(jax.jacrev(measured)(series))
         weights = slopes.sum(axis=2)
         sums, seen = weights @ series, np.sum(slopes * series, axis=(1, 2))
