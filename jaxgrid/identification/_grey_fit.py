@@ -1,6 +1,7 @@
 """The stages in which known equations and their networks are fitted to records."""
 
 import hashlib
+import warnings
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -25,6 +26,7 @@ from ._shooting import Segments
 _MOST_WEIGHTS, _MOST_STATES = 3000, 256
 _FEW_ROWS = 4096  # All stages but the last take no more, if inputs drive the record.
 _LARGE = 4e6  # Rows times states times weights, beyond which Jacobians are taken in strides.
+_POOR = 0.8
 _MOST = {"width": 256, "horizon": 2**20, "steps": 10**4, "substeps": 1000, "states": 16}
 
 
@@ -165,6 +167,20 @@ class GreyFit:
     def model(self, now: Progress) -> GreyBox:
         estimator, history = Estimator.of(now.states, now.noise), self._options["history"]
         return self._kind(self.channels, now.equations, estimator, history)
+
+    def check(self, now: Progress) -> None:
+        """Warn of a fit that is hardly better than each output's mean."""
+        segments = self._segments.cut(self._options["horizon"], len(now.states))
+        errors = segments.simulate(now.equations, now.states[segments.first])[1]
+        spread = self.channels.spread[self.channels.n_inputs :]
+        shares = np.sqrt(np.mean(errors**2, axis=0))[spread > 0] / spread[spread > 0]
+        if not np.median(shares) < _POOR:
+            warnings.warn(
+                f"The model misses its own record by {np.median(shares):.2g} times the outputs' "
+                "spread, so it is not to be trusted. Check the equations or the graph and the "
+                "starting values, or try a shorter `horizon` or more `substeps`.",
+                stacklevel=4,
+            )
 
     def _validation_loss(self, now: Progress) -> float:
         """Return the geometric mean of the outputs' squared errors, or zero with no records."""

@@ -41,6 +41,7 @@ def _grey_box(fit: GreyFit, key: PRNGKeyArray, checkpoint: Path | None) -> Any:
     ):
         for done, best in fit.run(key, checkpoint):  # noqa: B007
             bar.update(done - bar.n)
+    fit.check(best)
     return result()
 
 

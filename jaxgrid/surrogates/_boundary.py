@@ -91,7 +91,8 @@ class Boundary:
 
     def __init__(self, space: Space, points: Points, margins: Float[np.ndarray, " runs"]) -> None:
         typical = np.abs(margins[np.isfinite(margins)])
-        self._data = np.tanh(margins / (2 * np.median(typical) + 1e-300))[:, None]
+        scale = 2 * np.median(typical) if typical.any() else 1.0
+        self._data = np.tanh(margins / (scale or typical.max()))[:, None]
         self._unit = space.unit(points)
         sites = Sites(self._unit, np.ones((len(points), 1), bool))
         self._factored: Factored = cross_validated(space, Trend(space.sizes), sites, self._data)

@@ -130,7 +130,9 @@ def model_of(
     arrays: Any = {
         "_box": np.array(list(space.bounds.values())),
         "_centres": runs.points,
-        "_failures": np.reshape([point for point, _ in runs.failed], (-1, runs.points.shape[1])),
+        "_failures": np.reshape(
+            [p for p, _ in runs.failed] + runs.lost, (-1, runs.points.shape[1])
+        ),
         "ts": runs.ts,
         "grid": runs.grid,
         "_interpolant": interpolant,

@@ -265,12 +265,13 @@ class Runner:
                     self.runs.add(point, run)
                 else:
                     self.runs.unstable.append(point)
+                    self.runs.lost += [point] * isinstance(run, str)
         if self.runs.unstable and not self._clear:
             self.take_unstable()
 
     def take_unstable(self) -> None:
         """Fit to the runs that were left out as unstable after all, by making them again."""
-        points, self.runs.unstable = np.array(self.runs.unstable), []
+        points, self.runs.unstable, self.runs.lost = np.array(self.runs.unstable), [], []
         for point, run in self._outcomes(points):
             with uninterrupted():
                 self.runs.add(point, run)

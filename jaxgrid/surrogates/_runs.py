@@ -96,6 +96,7 @@ class Runs:
         points: The parameters of the runs that succeeded.
         failed: Those of the others, each with the reason.
         unstable: Those of the runs that are left out for lying beyond the stability boundary.
+        lost: Those among them that did not reach their end, which count as failures too.
         margins: The point and the margin of each run whose stability was judged.
     """
 
@@ -109,6 +110,7 @@ class Runs:
         self.points: Points = np.zeros((0, len(space.bounds) + len(space.choices)))
         self.failed: list[tuple[np.ndarray, str]] = []
         self.unstable: list[np.ndarray] = []
+        self.lost: list[np.ndarray] = []
         self.margins: list[tuple[np.ndarray, float]] = []
         self._usual: dict[int, _Usual] = {}
         if not space.choices:

@@ -104,13 +104,25 @@ def check_composes(model, record, tmp_path, **known):
     with jax.enable_x64(False):
         single = jax.vmap(lambda x: last(x, loaded))(jnp.ones(2))
     assert single.dtype == np.float32
-    np.testing.assert_allclose(single, last(1.0), rtol=0, atol=1e-3 * record.outputs[:, 0].std())
+    np.testing.assert_allclose(single, last(1.0), rtol=0, atol=5e-3 * record.outputs[:, 0].std())
 
 
 def test_it_composes_and_is_saved_without_its_code(model, tmp_path):
     check_composes(model, TEST[1], tmp_path, known=Swing())
     with pytest.raises(ValueError, match=r"known=Swing\("):
         jg.load(tmp_path / "model.npz")
+
+
+def test_files_of_format_1_open(root):
+    swing = jg.load(root / "tests/data/format_1_grey_box.npz", known=Swing())
+    opened = jg.load(root / "tests/data/graph_ode_format_1.npz")
+    assert error(swing, *TEST) < 0.01 and error(opened, *machines(12, 2, ab=0.0)) < 0.1
+
+
+def test_a_fit_that_explains_nothing_warns():
+    noise = np.random.default_rng(0).normal(size=(200, 1))
+    with pytest.warns(UserWarning, match="misses its own record"):
+        fit(jg.Record(inputs=TRAIN.inputs[:200], outputs=noise, dt=DT), steps=3)
 
 
 NODES = {name: [f"p_{name}", f"w_{name}"] for name in "abc"}

@@ -155,6 +155,34 @@ def test_the_boundary_is_learned_and_followed(tmp_path):
     assert not jg.load(tmp_path / "model.npz")({"transfer": 0.9, "damping": 0.1}).ok
 
 
+def test_files_of_format_1_open(root):
+    guided, bounded = (
+        jg.load(root / f"tests/data/{x}_ctesn_format_1.npz") for x in ("guided", "bounded")
+    )
+    assert np.median(nadir_errors(guided, trips(12))) < 2e-3
+    points = held_out(bounded)
+    assert np.mean(jax.vmap(bounded)(points).ok == (growth(points) < 0)) > 0.98
+
+
+def test_a_run_that_loses_synchronism_is_unstable_and_has_failed():
+    def slipping(p):
+        sol, lost = swinging(p, lambda p: growth(p) - 1), p["transfer"] > 0.8
+        series = {name: sol[name] for name in sol.names}
+        return jg.Solution(
+            sol.ts, series, ok=~lost, lost_synchronism=lost, machines=sol.names, event_times=[0]
+        )
+
+    rows = np.random.default_rng(0).uniform(0, (1, 0.7), (30, 2))
+    with pytest.warns(UserWarning, match="runs are unstable"):
+        surrogate = jg.CTESN.fit(jg.Study(slipping, BOX), key=KEY, points=rows, sensitivities=False)
+    assert (
+        len(surrogate.failed["damping"])
+        == len(surrogate.unstable["damping"])
+        == sum(rows[:, 0] > 0.8)
+    )
+    assert [surrogate({"transfer": x, "damping": 0.4}).ok for x in (0.5, 0.95)] == [True, False]
+
+
 @pytest.mark.parametrize("rate", [-0.1, -0.01, 0.01, 0.1])
 def test_the_margin_is_the_rate_of_decay(rate):
     verdict = decay(swinging({}, lambda p: rate))
