@@ -31,13 +31,20 @@ _MOST = {"width": 256, "horizon": 2**20, "steps": 10**4, "substeps": 1000, "stat
 
 
 class Stage(NamedTuple):
-    """The arguments of `Segments.cut`, and then of `improve`."""
+    """The arguments of `Segments.cut`, and then of `improve`.
+
+    Attributes:
+        attempt: Each attempt starts from the beginning, and the later stages go on from the best.
+        whole: Whether the model runs by itself for the full horizon.
+    """
 
     horizon: int
     rows: int
     gain: float
     level: int
     enough: float
+    attempt: int = 0
+    whole: bool = True
 
 
 def _segments(series: Series, channels: Channels) -> Segments:
@@ -82,7 +89,7 @@ class GreyFit:
             wiring = Wiring.of(graph, channels, options["states"], rate / channels.dt)
             known = NodeDynamics.start(wiring, series, channels)
         self._known, self._kind = as_arrays(known), GreyBox if graph is None else GraphODE
-        self.stages, self._stride = self._staged(rate), int(np.clip(0.15 / rate, 1, 8))
+        self._rate, self.stages = rate, self._staged(self._start(jax.random.key(0)), rate)
 
     @staticmethod
     def _checked(given: dict[str, Any], series: Series, graph: bool) -> dict[str, int]:
@@ -105,20 +112,27 @@ class GreyFit:
             )
         return options
 
-    def _staged(self, rate: float) -> list[Stage]:
-        """A poor model soon leaves the data, so at first segments are short and are nudged."""
+    def _is_large(self, rows: int, now: Progress) -> bool:
+        return rows * now.states.shape[1] * len(now.stiffness) > _LARGE
+
+    def _staged(self, start: Progress, rate: float) -> list[Stage]:
+        """A poor model soon leaves the data, so at first segments are short and are nudged.
+
+        Nudging can also reward a wrong model, so a small problem is tried without it too.
+        """
         total, last = len(self._segments.first), self._options["horizon"]
         few = min(total, _FEW_ROWS) if self.channels.n_inputs else total
-        stages = [
-            Stage(min(max(round(turns / rate), 16), last), few, min(gain * rate, 0.5), 0, 0.01)
-            for turns, gain in ((2, 4), (8, 2), (32, 0.5))
-        ]
-        stages.append(Stage(last, few, 0.0, 0, 0.005))
-        if self._options["width"]:
-            stages += [Stage(last, few, 0.0, level, 0.001) for level in (1, 2)]
-        if few < total:
-            stages.append(Stage(last, total, 0.0, 2, 0.001))
-        return stages
+        attempts = [((2, 4), (8, 2), (32, 0.5))]
+        attempts += [] if self._is_large(few, start) else [((2, 0), (8, 0))]
+        stages = []
+        for i, attempt in enumerate(attempts):
+            for turns, gain in attempt:
+                horizon = min(max(round(turns / rate), 16), last)
+                stages.append(Stage(horizon, few, min(gain * rate, 0.5), 0, 0.01, i, False))
+            stages.append(Stage(last, few, 0.0, 0, 0.005, i))
+        later = [(few, 1), (few, 2)] * bool(self._options["width"]) + [(total, 2)] * (few < total)
+        attempt = len(attempts) - 1
+        return stages + [Stage(last, rows, 0.0, level, 0.001, attempt) for rows, level in later]
 
     def _start(self, key: PRNGKeyArray) -> Progress:
         segments, options, name = self._segments, self._options, type(self._known).__name__
@@ -168,12 +182,16 @@ class GreyFit:
         estimator, history = Estimator.of(now.states, now.noise), self._options["history"]
         return self._kind(self.channels, now.equations, estimator, history)
 
-    def check(self, now: Progress) -> None:
-        """Warn of a fit that is hardly better than each output's mean."""
+    def _misses(self, now: Progress) -> np.ndarray:
+        """Return the RMS error of each output that varies, over its spread."""
         segments = self._segments.cut(self._options["horizon"], len(now.states))
         errors = segments.simulate(now.equations, now.states[segments.first])[1]
         spread = self.channels.spread[self.channels.n_inputs :]
-        shares = np.sqrt(np.mean(errors**2, axis=0))[spread > 0] / spread[spread > 0]
+        return np.sqrt(np.mean(errors**2, axis=0))[spread > 0] / spread[spread > 0]
+
+    def check(self, now: Progress) -> None:
+        """Warn of a fit that is hardly better than each output's mean."""
+        shares = self._misses(now)
         if not np.median(shares) < _POOR:
             warnings.warn(
                 f"The model misses its own record by {np.median(shares):.2g} times the outputs' "
@@ -200,7 +218,7 @@ class GreyFit:
     def run(self, key: PRNGKeyArray, checkpoint: Path | None) -> Iterator[tuple[int, Progress]]:
         """Yield the number of finished stages and the best fit so far, after each step.
 
-        Validation records choose between the stages that are not nudged.
+        Validation records choose between the stages at the full horizon.
         """
         now = self._start(key)
         prior, done, best, loss = Prior.of(now.equations), 0, now, np.inf
@@ -215,13 +233,17 @@ class GreyFit:
             )
             yield done, best
         for count, stage in enumerate(self.stages[done:], done):
-            large = stage.rows * now.states.shape[1] * len(prior.start) > _LARGE
-            stride = min(self._stride, max(stage.horizon // 8, 1)) if large else 1
-            segments = self._segments.cut(*stage[:3])._replace(stride=stride)
-            steps = improve(self._prepared(now, stage), prior, segments, *stage[3:])
+            if count and stage.attempt != self.stages[count - 1].attempt:
+                now = self._start(key)
+            stride = int(np.clip(min(0.15 / self._rate, stage.horizon // 8), 1, 8))
+            segments = self._segments.cut(*stage[:3])
+            segments = segments._replace(stride=stride if self._is_large(stage.rows, now) else 1)
+            steps = improve(self._prepared(now, stage), prior, segments, stage.level, stage.enough)
             for now in islice(steps, self._options["steps"]):
-                yield count, now if loss in (0, np.inf) else best
-            if (found := np.inf if stage.gain else self._validation_loss(now)) <= loss:
+                yield count, best if loss < np.inf and (loss or not stage.level) else now
+            if stage.whole and stage.attempt and not stage.level:
+                now = min(now, best, key=lambda x: np.log(self._misses(x) + 1e-30).mean())
+            if (found := self._validation_loss(now) if stage.whole else np.inf) <= loss:
                 best, loss = now, found
             arrays = arrays_of(eqx.filter((count + 1, loss, now, best), eqx.is_array_like))
             write_checkpoint(checkpoint, digest.hexdigest(), arrays)
