@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,16 @@ def case_parser(description: str | None) -> argparse.ArgumentParser:
 
 def read(args: argparse.Namespace) -> jg.Case:
     return jg.read(args.raw, args.dyr) if args.raw else jg.cases.kundur()
+
+
+def in_units(case: jg.Case, count: int) -> jg.Case:
+    """Return the case with each generator split into equal units."""
+    units = [
+        replace(g, id=str(i + 1), rating=g.rating / count, p=g.p / count)
+        for g in case.generators
+        for i in range(count)
+    ]
+    return replace(case, generators=units)
 
 
 def build(case: jg.Case, args: argparse.Namespace) -> jg.System:

@@ -14,13 +14,13 @@ import argparse
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from _cases import in_units
 from scipy.optimize import brentq, minimize
 from scipy.stats import qmc
 
@@ -45,13 +45,7 @@ class Grid:
     """A point `x` is in the unit box, and holds the outputs and then the reserves."""
 
     def __init__(self) -> None:
-        case = jg.cases.kundur()
-        units = [
-            replace(g, id=str(i + 1), rating=g.rating / UNITS, p=g.p / UNITS)
-            for g in case.generators
-            for i in range(UNITS)
-        ]
-        self.system = replace(case, generators=units).build()
+        self.system = in_units(jg.cases.kundur(), UNITS).build()
         self.targets = jnp.array([self.system.index(name) for name in TRIPS])
         self.study = jg.Study(self.run, BOUNDS, choices={"trip": TRIPS})
         self.prepared = jax.jit(self._prepared)

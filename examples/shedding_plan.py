@@ -9,7 +9,7 @@ The load that is shed jumps wherever a relay only just fires, which no gradient 
 therefore counts each relay's load by a smooth function of its margin. Both plans are then judged by
 fresh runs at the default tolerance.
 
-With no files it takes Kundur's two-area system.
+With no files it takes Kundur's two-area system, with each plant as four units.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import jax
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
-from _cases import build, by_output, case_parser, launch, read
+from _cases import build, by_output, case_parser, in_units, launch, read
 from scipy.optimize import linprog
 from tqdm import trange
 
@@ -119,7 +119,7 @@ def run(args: argparse.Namespace) -> dict[str, np.ndarray]:
         raise ValueError(
             "Give --steps of 1 or more, positive --losses, and --highest from 58 to 60."
         )
-    case = read(args)
+    case = read(args) if args.raw else in_units(jg.cases.kundur(), 4)
     problem = Problem(case, build(case, args), args.losses, args.until)
     plans = {
         "Standard": STANDARD,
@@ -150,7 +150,7 @@ def run(args: argparse.Namespace) -> dict[str, np.ndarray]:
 def main(argv: list[str] | None = None) -> dict[str, np.ndarray]:
     parser = case_parser(__doc__)
     add = parser.add_argument
-    add("--losses", type=float, nargs="+", default=[0.15, 0.2, 0.25], help="shares of generation")
+    add("--losses", type=float, nargs="+", default=[0.35, 0.4, 0.45], help="shares of generation")
     add("--limit", type=float, default=58.8, help="for the nadir, Hz")
     add("--highest", type=float, default=59.3, help="that a threshold may be, Hz")
     add("--until", type=float, default=10.0, help="the end of a run, s")

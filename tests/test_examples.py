@@ -26,10 +26,9 @@ def test_training_damps_faults_that_it_has_not_seen(tmp_path):
 
 @pytest.mark.slow
 def test_a_designed_plan_sheds_less_than_the_standard_one(tmp_path):
-    flags = ["--losses", "0.3", "--limit", "59.2", "--highest", "59.7", "--steps", "6"]
-    results = shedding_plan.main([*flags, "--output", str(tmp_path)])
-    assert results["Designed"][:, 1].min() >= 59.2
-    assert results["Designed"][:, 0].sum() <= results["Standard"][:, 0].sum()
+    results = shedding_plan.main(["--output", str(tmp_path)])
+    assert results["Designed"][:, 1].min() >= 58.8
+    assert 0 < results["Designed"][:, 0].sum() < results["Standard"][:, 0].sum()
 
 
 @pytest.mark.slow
