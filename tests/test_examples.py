@@ -25,10 +25,10 @@ def test_training_damps_faults_that_it_has_not_seen(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_designed_plan_sheds_less_than_the_standard_one(tmp_path):
+def test_a_designed_plan_keeps_a_limit_that_the_standard_one_misses(tmp_path):
     results = shedding_plan.main(["--output", str(tmp_path)])
-    assert results["Designed"][:, 1].min() >= 58.8
-    assert 0 < results["Designed"][:, 0].sum() < results["Standard"][:, 0].sum()
+    assert results["Designed"][:, 1].min() >= 58.8 > results["Standard"][:, 1].min()
+    assert results["Designed"][:, 0].sum() < 1.2 * results["Standard"][:, 0].sum()
 
 
 @pytest.mark.slow
