@@ -31,10 +31,11 @@ _MOST = {"width": 256, "horizon": 2**20, "steps": 10**4, "substeps": 1000, "stat
 
 
 class Stage(NamedTuple):
-    """The arguments of `Segments.cut`, and then of `improve`.
+    """The arguments of `Segments.cut` and of `improve`.
 
     Attributes:
         attempt: Each attempt starts from the beginning, and the later stages go on from the best.
+        pinned: Whether each segment starts at the `guess`.
         whole: Whether the model runs by itself for the full horizon.
     """
 
@@ -45,6 +46,7 @@ class Stage(NamedTuple):
     enough: float
     attempt: int = 0
     whole: bool = True
+    pinned: bool = False
 
 
 def _segments(series: Series, channels: Channels) -> Segments:
@@ -130,6 +132,9 @@ class GreyFit:
                 horizon = min(max(round(turns / rate), 16), last)
                 stages.append(Stage(horizon, few, min(gain * rate, 0.5), 0, 0.01, i, False))
             stages.append(Stage(last, few, 0.0, 0, 0.005, i))
+        if self._kind is GreyBox:
+            # While the networks are blank, free hidden states would run off to stand in for them.
+            stages.insert(0, stages[0]._replace(pinned=True))
         later = [(few, 1), (few, 2)] * bool(self._options["width"]) + [(total, 2)] * (few < total)
         attempt = len(attempts) - 1
         return stages + [Stage(last, rows, 0.0, level, 0.001, attempt) for rows, level in later]
@@ -238,7 +243,9 @@ class GreyFit:
             stride = int(np.clip(min(0.15 / self._rate, stage.horizon // 8), 1, 8))
             segments = self._segments.cut(*stage[:3])
             segments = segments._replace(stride=stride if self._is_large(stage.rows, now) else 1)
-            steps = improve(self._prepared(now, stage), prior, segments, stage.level, stage.enough)
+            steps = improve(
+                self._prepared(now, stage), prior, segments, stage.level, stage.enough, stage.pinned
+            )
             for now in islice(steps, self._options["steps"]):
                 yield count, best if loss < np.inf and (loss or not stage.level) else now
             if stage.whole and stage.attempt and not stage.level:

@@ -115,12 +115,13 @@ def _inverse(matrix: np.ndarray) -> np.ndarray:
 
 
 def improve(
-    now: Progress, prior: Prior, segments: Segments, level: int, enough: float
+    now: Progress, prior: Prior, segments: Segments, level: int, enough: float, pinned: bool
 ) -> Iterator[Progress]:
     """Yield after each step, until several change the squared errors by under the share `enough`.
 
     Args:
         level: The highest of `Prior.levels` that takes part.
+        pinned: Whether the segments' starts stay as they are.
     """
     equations, starts = now.equations, now.states[: len(segments.first)][segments.first]
     states, errors = segments.simulate(equations, starts)
@@ -139,6 +140,7 @@ def improve(
     while small < _PATIENCE and damping < _MOST_DAMPING:
         noise, weights = noise_of(errors, floor), flat(equations)
         normal = segments.normal(equations, states, errors, 1 / noise)
+        normal = normal._replace(segments=0 * normal.segments) if pinned else normal
         curvature, (moved, pace) = np.diag(normal.weights), prior.moved(weights)
         for group in fresh:
             size = np.mean(moved[group] ** 2)

@@ -10,6 +10,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import jaxgrid as jg
+from benchmarks.grey_box import DroopUnits
 from jaxgrid.identification import ARX, Graph
 
 KEY, DT = jax.random.key(0), 0.05
@@ -123,6 +124,16 @@ def test_a_fit_that_explains_nothing_warns():
     noise = np.random.default_rng(0).normal(size=(200, 1))
     with pytest.warns(UserWarning, match="misses its own record"):
         fit(jg.Record(inputs=TRAIN.inputs[:200], outputs=noise, dt=DT), steps=3)
+
+
+@pytest.mark.slow
+def test_droops_are_found_in_every_part_of_a_record():
+    """The inverter's hidden angle drifts until its droop is right, which can trap a fit."""
+    record = jg.cases.identification_study(9).datasets(1).training
+    units = DroopUnits(jnp.full(3, 3.0), jnp.full(2, 0.2), jnp.full(3, 0.5))
+    for start in range(0, 40_000, 10_000):
+        model = jg.identify(record[start : start + 4096], 50, key=KEY, known=units)
+        np.testing.assert_allclose(model.known.kp, [5, 4, 2], rtol=0.02)
 
 
 NODES = {name: [f"p_{name}", f"w_{name}"] for name in "abc"}
