@@ -20,7 +20,9 @@ def shared_fits():
     """The manual and two examples make the same fit of the 14-bus study, so it is made once."""
     fit, made = jg.CTESN.fit, {}
 
-    def once(study, samples, *, key):
+    def once(study, samples, *, key, **options):
+        if options:
+            return fit(study, samples, key=key, **options)
         index = study, samples, tuple(jax.random.key_data(key).tolist())
         if index not in made:
             made[index] = fit(study, samples, key=key)

@@ -135,9 +135,11 @@ class GreyFit:
         if self._kind is GreyBox:
             # While the networks are blank, free hidden states would run off to stand in for them.
             stages.insert(0, stages[0]._replace(pinned=True))
-        later = [(few, 1), (few, 2)] * bool(self._options["width"]) + [(total, 2)] * (few < total)
-        attempt = len(attempts) - 1
-        return stages + [Stage(last, rows, 0.0, level, 0.001, attempt) for rows, level in later]
+        levels, attempt = (1, 2) * bool(self._options["width"]), len(attempts) - 1
+        stages += [Stage(last, few, 0.0, level, 0.001, attempt) for level in levels]
+        if few < total and self._kind is GreyBox:  # The networks may not hold in the new rows.
+            stages.append(stages[2]._replace(rows=total, level=2, attempt=attempt))
+        return stages + [Stage(last, total, 0.0, 2, 0.001, attempt)] * (few < total)
 
     def _start(self, key: PRNGKeyArray) -> Progress:
         segments, options, name = self._segments, self._options, type(self._known).__name__
@@ -173,7 +175,9 @@ class GreyFit:
             starts = np.vstack(
                 [states, np.tile(states.mean(axis=0), (stage.rows - len(states), 1))]
             )
-            states = segments._replace(first=first).simulate(equations, starts[first])[0]
+            states = segments._replace(first=first, gain=stage.gain).simulate(
+                equations, starts[first]
+            )[0]
         if not any(
             np.any(network.outer) or np.any(network.quadratic) for network in equations.unknowns
         ):
