@@ -24,8 +24,9 @@ from ._problem import Flag, Scalar, Vector, count_before
 _PER_ROOT, _FULL_SWING = 1.8e-4, 0.02
 _AT_REST = 1e-8  # A swing that is only rounding.
 _LEAST_SHARE = 1e-3  # Of that tolerance, for a small swing at a corner.
-# In each precision. Below it, rounding that a fast block amplifies can stall the steps.
-_LEAST_TOLERANCE = 2e-10, 3e-6
+_LEAST_TOLERANCE = 1e-12, 3e-6  # What each precision can reach.
+# Rounding that a fast block amplifies shortens steps, which must not count as ever sharper corners.
+_LEAST_AT_CORNERS = 2e-10
 _AT_CORNERS = 1e-2  # The least that a short step leaves of the share.
 _SHORT_ENOUGH = 1e-4  # Of the usual length, below which the given tolerance serves again.
 _MEMORY = 10  # In so many of its lengths, a long step is forgotten.
@@ -78,7 +79,8 @@ class Refinement(NamedTuple):
         least = _LEAST_SHARE * jnp.minimum(_PER_ROOT / jnp.sqrt(self.level), 1)
         least = jnp.maximum(least, by_precision(*_LEAST_TOLERANCE) / self.level)
         enough = h < jnp.maximum(_SHORT_ENOUGH * motion.pace, self.shortest)
-        return jnp.where(enough, 1, jnp.minimum(jnp.maximum(usual * short, least), 1))
+        share = jnp.maximum(usual * short, jnp.minimum(usual, _LEAST_AT_CORNERS / self.level))
+        return jnp.where(enough, 1, jnp.minimum(jnp.maximum(share, least), 1))
 
     def longest(self, t: Scalar) -> Scalar | float:
         """Return the longest step from `t`: the pilot's there, or its last if that was longer."""
