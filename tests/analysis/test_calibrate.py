@@ -86,6 +86,7 @@ def test_bad_recordings(changes, message):
 
 
 @pytest.mark.xdist_group("playback")
+@pytest.mark.slow
 def test_playback_recovers_inertia_and_gain_from_noise(root, tmp_path, reference_dir):
     fit = runpy.run_path(str(root / "examples" / "calibrate_unit.py"))["main"](
         ["--output", str(tmp_path)]

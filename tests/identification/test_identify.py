@@ -31,6 +31,7 @@ def test_the_published_model_needs_its_history(plant, options):
     assert tcn.losses.min() < mlp.losses.min() / 3 < mlp.losses[0] / 6
 
 
+@pytest.mark.slow
 def test_seeds_trained_together_are_those_trained_alone(plant, options, error):
     keys = jax.vmap(jax.random.key)(np.r_[0, 1])
     # Rounding differs under `vmap`. Long steps magnify it, so the comparison takes short ones.
@@ -49,7 +50,7 @@ def test_seeds_trained_together_are_those_trained_alone(plant, options, error):
 
 
 def test_a_killed_fit_resumes_to_the_same_model(plant, options, model, tmp_path, monkeypatch):
-    path, written, write = tmp_path / "fit.npz", [], _fit.write
+    path, written, write = tmp_path / "fit.npz", [], _fit.write_checkpoint
 
     def write_then_die(*arguments):
         write(*arguments)
@@ -57,7 +58,7 @@ def test_a_killed_fit_resumes_to_the_same_model(plant, options, model, tmp_path,
         if len(written) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(_fit, "write", write_then_die)
+    monkeypatch.setattr(_fit, "write_checkpoint", write_then_die)
     with pytest.raises(KeyboardInterrupt) as stop:
         jg.identify(plant(1500, 0), key=KEY, checkpoint=path, **options)
     np.testing.assert_array_equal(stop.value.result().losses, model.losses[:2])

@@ -56,6 +56,7 @@ def test_an_ode_with_named_states_a_varied_start_and_a_blow_up():
 
 
 @pytest.mark.xdist_group("test_kundur")
+@pytest.mark.slow
 def test_a_system_in_a_line():
     system, trip = jg.cases.kundur().build(), [jg.TripGenerator("gen_2_1", at=1.0)]
     bounds = {"gen_*.H": (0.8, 1.2), "gen_1_1.governor.R": (0.5, 2.0)}
