@@ -59,6 +59,7 @@ nav:
       - identification.md
       - known-equations.md
       - learned-devices.md
+      - equivalents.md
   - Figures:
       - validation.md
       - performance.md

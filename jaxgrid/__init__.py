@@ -11,6 +11,7 @@ from .analysis._playback import Playback, playback
 from .analysis._screen import screen
 from .common import SimulationError
 from .compiling import speed_up_compiles
+from .equivalents import NeuralEquivalent, equivalent
 from .formats._dyr_writer import write_dyr
 from .formats._grids import read
 from .formats._records import read_record
@@ -45,7 +46,8 @@ from .grid.run import (
     TripLoad,
     simulate,
 )
-from .hybrid._models import NeuralDevice, NeuralPart
+from .hybrid._device import NeuralDevice
+from .hybrid._models import NeuralPart
 from .identification._identify import identify
 from .identification._record import Record
 from .results import Solution, State, nadir, rocof, settling_time
@@ -67,6 +69,7 @@ __all__ = [
     "LoadRelay",
     "Modes",
     "NeuralDevice",
+    "NeuralEquivalent",
     "NeuralPart",
     "Playback",
     "PowerFlow",
@@ -99,6 +102,7 @@ __all__ = [
     "critical_clearing_time",
     "dae",
     "devices",
+    "equivalent",
     "identification",
     "identify",
     "load",

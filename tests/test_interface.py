@@ -23,7 +23,7 @@ RESULTS = {jg.System, jg.CTESN, jg.Calibration, jg.Modes, jg.Playback, jg.PowerF
 RESULTS |= {jg.SweepResult, jg.NeuralDevice, jg.NeuralPart, jg.SimulationError, jg.dae.Report}
 RESULTS |= {jg.identification.ARX, jg.identification.NeuralODE, *STUDIES.values()}
 RESULTS |= {jg.identification.GreyBox, jg.identification.GraphODE}
-RESULTS |= {jg.State, jg.StepperState, jg.Equations}
+RESULTS |= {jg.NeuralEquivalent, jg.State, jg.StepperState, jg.Equations}
 
 
 def signature(function):

@@ -111,7 +111,7 @@ def _masked(jacobian: Array, algebraic: Array) -> Array:
 def linearise(
     system: System, inputs: tuple[str, ...], outputs: tuple[str, ...], with_frame: bool
 ) -> StateSpace:
-    """Return the model. The frame's angle drives no state, so only outputs can need it."""
+    """Return the model. The frame's angle and the tallies drive no state, so only outputs need them."""
     require_float64("A linear model")
     layout, names = system._layout, np.array(system._layout.unknown_names)
     if len(names) > _MAX_UNKNOWNS:
@@ -123,6 +123,7 @@ def linearise(
     selection = choose(layout, outputs, None) if outputs else None
     if selection is not None and selection.measures:
         raise ValueError("A linear model has no frequency of a bus. Use its `voltage_angle`.")
+    idle = [] if with_frame else names[layout.tallies].tolist()
     mass, jacobian = _jacobian(layout, driven, selection, start(system))
     if is_known(jacobian):
         mass, jacobian = np.asarray(mass), np.asarray(jacobian)
@@ -131,7 +132,8 @@ def linearise(
         names, mass = names[mass != 0], mass[mass != 0]
     else:
         matrix, mass = _masked(jacobian, mass == 0), jnp.where(mass == 0, 1, mass)
-    kept, n = np.flatnonzero(with_frame | (names != "frame.angle")), len(names)
+    idle += ["frame.angle"] * (not with_frame)
+    kept, n = np.flatnonzero(~np.isin(names, idle)), len(names)
     rates, measured = matrix[kept] / mass[kept, None], matrix[n:]
     blocks = rates[:, kept], rates[:, n:], measured[:, kept], measured[:, n:]
     shown = () if selection is None else tuple(selection.directory.places)

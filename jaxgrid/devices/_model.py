@@ -129,6 +129,9 @@ class AbstractModel(eqx.Module, Generic[State]):
         zero_when_open: Whether the states are zero while the unit is out of service, as a line's
             current is. Otherwise they keep their values.
         rotating: The states measured in the network frame: its angles and its phasors.
+        tallies: The states that only accumulate or remember, such as a charge or a timer, by
+            name or pattern. They need not start at rest, and have no mode. A run warns if one
+            named `time_out_of_range` has grown.
         internal: The outputs and states that only serve the equations, and are left out of results.
         role: How the unit sets the network frame. A `"machine"` has the parameter `H` and the
             outputs `speed` and `rotor_angle`; a `"forming"` inverter has the output `frequency`;
@@ -139,6 +142,7 @@ class AbstractModel(eqx.Module, Generic[State]):
     terminals: ClassVar[tuple[str, ...]] = ()
     zero_when_open: ClassVar[bool] = False
     rotating: ClassVar[tuple[str, ...]] = ()
+    tallies: ClassVar[tuple[str, ...]] = ()
     internal: ClassVar[tuple[str, ...]] = ()
     role: ClassVar[Role] = None
 

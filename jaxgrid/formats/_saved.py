@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from ..common import arrays_of, opened, static_fields, write
+from ..equivalents import NeuralEquivalent, read_equivalent
 from ..hybrid._files import read_learned
 from ..hybrid._models import AbstractLearned
 from ..identification._arx import ARX
@@ -16,7 +17,8 @@ from ..surrogates._files import read_ctesn
 
 
 def save(
-    path: str | os.PathLike[str], model: CTESN | NeuralODE | GreyBox | ARX | AbstractLearned | State
+    path: str | os.PathLike[str],
+    model: CTESN | NeuralODE | GreyBox | ARX | AbstractLearned | NeuralEquivalent | State,
 ) -> None:
     """Write a model, or a run's `final`. An old file is replaced once the new one is whole."""
     if type(model).__name__ not in _READERS:
@@ -25,7 +27,7 @@ def save(
         )
     if isinstance(model, State):
         write_state(path, model)
-    elif isinstance(model, CTESN | AbstractLearned):
+    elif isinstance(model, CTESN | AbstractLearned | NeuralEquivalent):
         header = {key: x for key, x in static_fields(model).items() if key != "choices" or x}
         write(path, {"kind": type(model).__name__, **header}, arrays_of(model))
     else:
@@ -52,3 +54,4 @@ def load(path: str | os.PathLike[str], *, known: Any = None) -> Any:
 _READERS: dict[str, Any] = {"CTESN": read_ctesn, "NeuralODE": read_neural_ode, "ARX": read_arx}
 _READERS |= {"NeuralDevice": read_learned, "NeuralPart": read_learned, "State": read_state}
 _READERS |= {"GreyBox": read_grey_box, "GraphODE": read_grey_box}
+_READERS |= {"NeuralEquivalent": read_equivalent}

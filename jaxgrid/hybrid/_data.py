@@ -47,8 +47,8 @@ def resting_rows(record: Record, steady: float) -> int:
     return 1 + int(steady / record.dt + 1e-9)
 
 
-def standardised(signals: Sequence[tuple[Any, Any, int]]) -> tuple[Responses, Scales]:
-    """Take each record's inputs, outputs and number of rows at rest."""
+def standardised(signals: Sequence[tuple[Any, Any, int]], least: Any) -> tuple[Responses, Scales]:
+    """Take each record's inputs, outputs and number of rows at rest, and the outputs' least scales."""
     lengths = np.array([len(inputs) for inputs, _, _ in signals])
     tables, scales = [], []
     for side, kind in enumerate(("input", "output")):
@@ -62,7 +62,7 @@ def standardised(signals: Sequence[tuple[Any, Any, int]]) -> tuple[Responses, Sc
             raise ValueError(
                 f"No record moves {kind} {scale.argmin()}, so its effect cannot be learned."
             )
-        scales.append(np.maximum(scale, 1e-6))
+        scales.append(np.maximum(scale, least if side else 1e-6))
         tables.append(table / scales[-1])
     counted = np.arange(lengths.max()) < lengths[:, None]
     # A small disturbance counts almost as much as a large one.

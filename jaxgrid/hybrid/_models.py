@@ -1,33 +1,25 @@
-"""A neural ODE as one part of a unit, or as a whole unit."""
+"""A neural ODE as one part of a unit, and what it shares with one that is a whole unit."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..common import converting
 from ..devices._model import AbstractModel, Named, Signals, Start
-from ..devices._phasor import Phasor, Scalar
+from ..devices._phasor import Scalar
 from ..identification._record import Record
 from ._data import Scales, as_records, resting_rows, standardised
 from ._network import Network
 from ._training import train
 
-_MEASURING = 0.04  # s; the lag through which a device sees its bus's frequency.
-
 
 class LearnedState(NamedTuple):
     z: Float[Array, " states"]
-
-
-class TrackedState(NamedTuple):
-    z: Float[Array, " states"]
-    angle: Scalar  # rad; it lags that of the bus.
 
 
 class AbstractLearned(AbstractModel[Any]):
@@ -51,8 +43,10 @@ class AbstractLearned(AbstractModel[Any]):
         return cls(network, scales, dt, *blank, **names)
 
     @classmethod
-    def _trained(cls, signals: Sequence[Any], dt: float, sizes: tuple, **names: Any) -> Self:
-        data, scales = standardised(signals)
+    def _trained(
+        cls, signals: Sequence[Any], dt: float, sizes: tuple, least: Any = 1e-6, **names: Any
+    ) -> Self:
+        data, scales = standardised(signals, least)
         model = partial(cls._of, scales=scales, dt=dt, **names)
         with converting("the best model so far", model):
             return model(train(data, *sizes))
@@ -118,72 +112,3 @@ class NeuralPart(AbstractLearned):
 
     def dynamics(self, x: LearnedState, s: Signals) -> LearnedState:
         return LearnedState(self._rate(x.z, self._read(s, self.input_names)))
-
-
-def _terminal_signals(record: Record, frequency: float, steady: float) -> tuple[Any, Any, int]:
-    """Return the magnitude and the measured frequency, the two currents, and the rows at rest."""
-    if record.inputs.shape[1] != 2 or record.outputs.shape[1] != 2:
-        raise ValueError(
-            "A device's record has two inputs, the voltage's magnitude and angle, and two outputs, "
-            f"the active and reactive power. This is {record}."
-        )
-    magnitude, angle = np.asarray(record.inputs).T
-    if not (0.5 < magnitude[0] < 1.5 and magnitude.min() > 0.01):
-        raise ValueError(
-            f"The voltage starts at {magnitude[0]:g} and falls to {magnitude.min():g}. Give it in "
-            "pu, and above 0.01 so that the powers tell the current."
-        )
-    rows, kept = resting_rows(record, steady), np.exp(-record.dt / _MEASURING)
-    slip = np.diff(np.unwrap(angle)) / (2 * np.pi * frequency * record.dt)
-    first = slip[: rows - 1].mean() if rows > 1 else 0.0
-    lagged = first + np.append(0, scipy.signal.lfilter([1 - kept], [1, -kept], slip - first))
-    return np.stack([magnitude, lagged], axis=1), record.outputs / magnitude[:, None], rows
-
-
-class NeuralDevice(AbstractLearned):
-    """A learned grid-following unit: a current source that follows the angle of its bus.
-
-    Its inputs are the voltage's magnitude and frequency, and its outputs the active and the
-    reactive current. It has no set-point that an event can move.
-    """
-
-    rotating: ClassVar = ("angle",)
-
-    @staticmethod
-    def fit(
-        records: Record | Sequence[Record],
-        *,
-        key: PRNGKeyArray,
-        frequency: float = 60.0,
-        states: int = 6,
-        width: int = 8,
-        steps: int = 60,
-        steady: float = 0.0,
-    ) -> "NeuralDevice":
-        """Learn a unit from its terminal measurements. The options are those of `NeuralPart.fit`.
-
-        Args:
-            records: The inputs are the voltage's magnitude, pu, and angle, rad. The outputs are
-                the active and the reactive power, pu of the unit's rating.
-            frequency: The nominal frequency, Hz.
-        """
-        found = as_records(records, states=states, width=width, steps=steps)
-        signals = [_terminal_signals(r, frequency, steady) for r in found]
-        return NeuralDevice._trained(signals, found[0].dt, (states, width, steps, key))
-
-    def initialize(self, s: Signals) -> Start[TrackedState]:
-        current = s.voltage * s.injection.conj() / abs(s.voltage)
-        state = TrackedState(jnp.zeros_like(self.network.lags), s.voltage.angle())
-        inputs = jnp.stack([abs(s.voltage), s.frame_speed])
-        return self._start(state, inputs, jnp.stack([current.real, current.imag]))
-
-    def outputs(self, x: TrackedState, s: Signals) -> Named:
-        active, reactive = self._read_out(x.z)
-        along = s.voltage / jnp.maximum(abs(s.voltage), 0.01)
-        return {"injection": Phasor(active, -reactive) * along}
-
-    def dynamics(self, x: TrackedState, s: Signals) -> TrackedState:
-        ahead = (s.voltage * Phasor.unit(x.angle).conj()).angle()
-        speed = self.starting_inputs[1] + ahead / (_MEASURING * s.base_speed)
-        inputs = jnp.stack([abs(s.voltage), speed])
-        return TrackedState(self._rate(x.z, inputs), s.base_speed * (speed - s.frame_speed))

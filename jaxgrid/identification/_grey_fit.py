@@ -26,7 +26,7 @@ from ._shooting import Segments
 _MOST_WEIGHTS, _MOST_STATES = 3000, 256
 _FEW_ROWS = 4096  # All stages but the last take no more, if inputs drive the record.
 _LARGE = 4e6  # Rows times states times weights, beyond which Jacobians are taken in strides.
-_POOR = 0.8
+_POOR = 0.8  # The error, as a share of the outputs' spread, from which a fit warns.
 _MOST = {"width": 256, "horizon": 2**20, "steps": 10**4, "substeps": 1000, "states": 16}
 
 

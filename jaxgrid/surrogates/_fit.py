@@ -55,9 +55,8 @@ def _as_published(
     driver = runs.store.origin if isinstance(nominal, str) else nominal.series[0]
     reservoir = read_out(runs, drive(runs.grid, driver, key), readout)
     mix, traces = runs.store.whole()
-    widths = np.ptp(list(runs.space.bounds.values()), axis=1)
     data = np.hstack([mix, runs.events()[1]])
-    interpolant = CubicRBF.through(runs.space.unit(runs.points), widths, data)
+    interpolant = CubicRBF.through(runs.space.unit(runs.points), runs.space.widths, data)
     residuals = interpolant.residuals()[:, : mix.shape[1]]
     return checked(
         model_of(runs, "paper", readout, interpolant, residuals, traces, reservoir), runs

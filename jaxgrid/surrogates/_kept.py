@@ -54,10 +54,12 @@ class Kept:
             slack = 1e-7 * np.abs(nominal.series).max(axis=-1, keepdims=True)
             if found.get("tracer") != tracer:
                 slack = 10 * slack + _AFTER_UPGRADE * np.ptp(nominal.series, axis=-1, keepdims=True)
+            same_metric = nominal.metrics is None or "metrics" not in arrays
             if not (
                 header.items() <= found.items()
                 and np.array_equal(arrays["ts"], nominal.ts)
                 and np.all(np.abs(arrays["series"] - nominal.series) <= slack)
+                and (same_metric or np.allclose(arrays["metrics"], nominal.metrics, 1e-6, 0))  # pyright: ignore[reportArgumentType]
             ):
                 raise ValueError(
                     "it is a run of another study, or of other options. Give this fit another "

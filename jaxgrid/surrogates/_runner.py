@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from ..common import StartError, finished_work, progress, uninterrupted
-from ..results import REASONS, Cause, Solution
+from ..results import Cause, Solution
 from ..studies import Study, takes
 from ..sweeps import SweepResult, sweep_quietly
 from ._boundary import Verdict, judge_of
@@ -22,13 +22,14 @@ from ._budget import MANY_PARAMETERS, MOST_WITH_SLOPES, deepest, slopes_pay, usu
 from ._estimate import Metric
 from ._guide import can_guide
 from ._kept import Kept, saved_about, saved_grid
-from ._runs import Run, Runs, outcome
+from ._runs import NotOk, Run, Runs, outcome
 from ._sampling import Points
 from ._space import Space
 from ._times import parted, refined, step_grid
 from ._tolerance import label
 
 _CHUNK_BYTES = 2**28
+_UNSTABLE = Cause.LOST_SYNCHRONISM, Cause.VOLTAGE_COLLAPSE
 # What a solver or another program raises when one run fails. Anything else is a bug in the study.
 _FAILURES = (RuntimeError, StartError, FloatingPointError, np.linalg.LinAlgError)
 _FAILURES += (OSError, subprocess.SubprocessError)
@@ -58,15 +59,11 @@ def _values(study: Study, options: dict[str, Any], point: Array) -> tuple[Run, A
     return _as_run(_solved(study, options, point))
 
 
-def _widths(study: Study) -> np.ndarray:
-    return np.ptp(list(study.bounds.values()), axis=1)
-
-
 def _with_slopes(study: Study, options: dict[str, Any], point: Array) -> tuple[Run, Any]:
     def along(direction: Array) -> Any:
         return jax.jvp(lambda p: _values(study, options, p), (point,), (direction,), has_aux=True)
 
-    widths: Any = np.eye(len(study.bounds), len(point)) * _widths(study)[:, None]
+    widths: Any = np.eye(len(study.bounds), len(point)) * Space(study.bounds, {}).widths[:, None]
     run, slopes, about = jax.vmap(along, out_axes=(None, 0, None))(widths)
     stacked: Any = (
         jnp.concatenate([x, dx[:, 0]]) for x, dx in zip(run[1:3], slopes[1:3], strict=True)
@@ -83,16 +80,9 @@ def _with_gradients(
 
     values, pull, (run, about) = jax.vjp(measured, point, has_aux=True)
     gradients = jax.lax.map(lambda seed: pull(seed)[0], jnp.eye(len(values)))
-    gradients = gradients[:, : len(study.bounds)] * _widths(study)
+    gradients = gradients[:, : len(study.bounds)] * Space(study.bounds, {}).widths
     metrics: Any = jnp.column_stack([values, gradients])
     return run._replace(metrics=metrics), about
-
-
-def _not_ok(reason: str) -> str:
-    return f"its solution is not ok: {reason}"
-
-
-_UNSTABLE = {_not_ok(REASONS[x]) for x in (Cause.LOST_SYNCHRONISM, Cause.VOLTAGE_COLLAPSE)}
 
 
 def _finished(points: Points, result: SweepResult) -> Iterator[tuple[np.ndarray, Run | str]]:
@@ -100,7 +90,7 @@ def _finished(points: Points, result: SweepResult) -> Iterator[tuple[np.ndarray,
     for i in np.flatnonzero(result.status != "pending"):
         run = jax.tree.map(lambda x, i=i: x[i], runs._replace(online=online))
         if causes[i] and result.status[i] != "raised":
-            yield points[i], _not_ok(REASONS[causes[i]])
+            yield points[i], NotOk(Cause(int(causes[i])))
         elif int(i) in result.errors:
             yield points[i], result.errors[int(i)].rstrip(".")
         elif not np.isfinite(run.series[0]).all():
@@ -179,6 +169,7 @@ class Runner:
         """Settle what each of up to `most` runs gives. `by_cost` takes slopes only if they pay."""
         job, space = self._job, self.runs.space
         if job.metric is not None:
+            most = usual_samples(space, True) if by_cost else most
             if not can_guide(most, len(space.bounds), space.combinations):
                 raise ValueError(
                     f"The gradients of {most} runs in {len(space.bounds)} parameters, for "
@@ -198,7 +189,11 @@ class Runner:
         if self.guided:
             self.runs.metric = job.metric or deepest
             about["metrics"] = [label(self.runs.metric), self.guided]
-        self._kept = None if job.folder is None else Kept(job.folder, self._nominal, about)
+        nominal = self._nominal
+        if job.metric is not None and job.folder is not None:  # Its name alone does not tell it.
+            value = ravel_pytree(job.metric(self.runs.template))[0]
+            nominal = nominal._replace(metrics=np.asarray(value)[:, None])
+        self._kept = None if job.folder is None else Kept(job.folder, nominal, about)
 
     @property
     def cheap(self) -> bool:
@@ -246,7 +241,8 @@ class Runner:
 
     def _is_stable(self, point: np.ndarray, run: Run | str) -> bool:
         """Judge a run and note its margin. One that failed for another reason is not judged."""
-        if self._judge is None or (isinstance(run, str) and run not in _UNSTABLE):
+        unstable = isinstance(run, NotOk) and run.cause in _UNSTABLE
+        if self._judge is None or (isinstance(run, str) and not unstable):
             return True
         verdict = Verdict(-np.inf, True)
         if isinstance(run, Run):

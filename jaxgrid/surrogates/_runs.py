@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ..results import Solution, Table, is_frequency
+from ..results import REASONS, Cause, Solution, Table, is_frequency
 from ._extremes import Form
 from ._sampling import Points, check_spread
 from ._space import Space
@@ -29,6 +29,17 @@ class Run(NamedTuple):
     metrics: Float[np.ndarray, "metrics 1+parameters"] | None = None  # Values and their gradients.
 
 
+class NotOk(str):
+    """Why a run's solution is not ok: in words, and as its `cause`."""
+
+    cause: Cause
+
+    def __new__(cls, cause: Cause) -> "NotOk":
+        text = super().__new__(cls, f"its solution is not ok: {REASONS[cause]}")
+        text.cause = cause
+        return text
+
+
 def outcome(solution: Any, like: Solution | None = None) -> Run | str:
     """Return a solution as a run with the outputs of another, or why it failed."""
     if not isinstance(solution, Solution):
@@ -46,7 +57,7 @@ def outcome(solution: Any, like: Solution | None = None) -> Run | str:
     ts = np.asarray(solution.ts)
     values = np.array([blocks[places[name][0]][places[name][1]] for name in names])
     if not solution.ok:
-        return f"its solution is not ok: {solution.reason}"
+        return NotOk(Cause(int(solution._causes())))
     if not (np.isfinite(values).all() and np.isfinite(ts).all()):
         return "it holds values that are not finite"
     if len(ts) < 2 or np.diff(ts).min() < 0 or ts[0] == ts[-1]:

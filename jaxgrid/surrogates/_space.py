@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import ArrayLike, Float
 
 from ..common import numpy_for
 from ..studies import Choices, check_parameters
@@ -45,6 +45,10 @@ class Space(NamedTuple):
     @property
     def sizes(self) -> tuple[int, ...]:
         return tuple(map(len, self.choices.values()))
+
+    @property
+    def widths(self) -> Float[np.ndarray, " parameters"]:
+        return np.ptp(list(self.bounds.values()), axis=1)
 
     @property
     def combinations(self) -> int:

@@ -64,7 +64,7 @@ def _modelled(case: CaseRecords, options: Options) -> InService:
             f"These generators have no dynamic model: {names}. Give each a `model` or a .dyr "
             "record, or pass `unmodelled='load'` to net them as negative load."
         )
-    if len(bare) == len(grid.generators) and not problems:
+    if len(bare) == len(grid.for_flow().generators) and not problems:
         problems.append("No generator has a dynamic model. Read a .dyr file with the network.")
     if problems:
         raise ValueError(" ".join(problems))
@@ -76,7 +76,7 @@ def _modelled(case: CaseRecords, options: Options) -> InService:
 def _at_reactive_limits(grid: InService, topology: Topology) -> InService:
     values, control = within_limits(grid, topology, *inputs_of(grid, topology))
     q = values[column(topology, "generators", "q")].tolist()
-    rows = zip(grid.generators, control.holding, q, strict=True)
+    rows = zip(grid.generators, control.holding, q, strict=False)  # Terminals follow them.
     return grid._replace(
         generators=[g if holds else replace(g, v_set=None, q=q) for g, holds, q in rows]
     )

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ...common import is_pattern
 from ...devices._parts import Part
 from ...devices._phasor import Phasor
 from ._tracing import Traced
@@ -35,7 +36,9 @@ def check_contract(part: Part, traces: Mapping[str, Traced], terminals: Collecti
             raise ValueError(f"A `Limit` of {name} names {end!r}, which is no fixed parameter.")
     states = list(getattr(shapes["start"], "_fields", ()))
     masses = set(shapes["mass"]) - {f"{prefix}voltage" for prefix in terminals}
-    for where, names in ("mass", masses), ("bounds", shapes["bound"]), ("rotating", model.rotating):
+    named = {"mass": masses, "bounds": shapes["bound"], "rotating": model.rotating}
+    named["tallies"] = [name for name in model.tallies if not is_pattern(name)]
+    for where, names in named.items():
         for state in set(names) - set(states):
             raise ValueError(f"{name}.{where} names {state!r}, but its states are {states}.")
     for leaf in traces["mass"].leaves:
@@ -46,8 +49,8 @@ def check_contract(part: Part, traces: Mapping[str, Traced], terminals: Collecti
             )
     currents = {f"{prefix}injection" for prefix in terminals}
     for output, value in shapes["output"].items():
-        named = output.endswith(".injection") or (output == "injection" and "" not in terminals)
-        if named and output not in currents:
+        current = output.endswith(".injection") or (output == "injection" and "" not in terminals)
+        if current and output not in currents:
             raise ValueError(f"{name} gives {output!r}, but its currents are {sorted(currents)}.")
         if output in currents and not isinstance(value, Phasor):
             raise ValueError(f"The {output!r} of {name} is a real number, but must be a `Phasor`.")

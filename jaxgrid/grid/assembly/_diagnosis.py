@@ -103,7 +103,8 @@ def diagnose(
 ) -> Diagnosis:
     """Check the values that were `given`, and that `y` is at rest with the `settled` ones."""
     equations, t = grid_equations(layout, *layout.values.halves(settled)), jnp.zeros(())
-    rhs = jnp.where(np.arange(len(y)) == layout.frame_angle, 0, equations.rhs(t, y))
+    drifts = np.isin(np.arange(len(y)), [layout.frame_angle, *layout.tallies])
+    rhs = jnp.where(drifts, 0, equations.rhs(t, y))
     parameter, limits = _check_parameters(layout, given), Excess.of(layout, given, needs)
     bound = _outside(y, *(equations.bounds(t, y) or (y, y)))
     rest = Finding.first(~(jnp.abs(rhs) < by_precision(*_AT_REST)), rhs)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...common import matches
 from ...compiling import structure_digest
 from ...dae._structure import BlockStructure
 from ...devices._parts import Part
@@ -54,7 +55,8 @@ class Layout:
         )
         place = {unit.name: i for i, unit in enumerate(units)}
         self.position = {unit.name: place[unit.name] for unit in blueprint.units}
-        self.n_buses, self.n_generators = len(self.topology.buses), len(self.topology.generators)
+        generators = [unit.name for unit in blueprint.units if unit.kind == "generator"]
+        self.n_buses, self.n_generators = len(self.topology.buses), len(generators)
         self.bus = np.array([unit.terminals[0][1] for unit in units])
         ends: dict[str, list[tuple[int, int]]] = {}
         for i, unit in enumerate(units):
@@ -86,7 +88,7 @@ class Layout:
         )
         opened = [unit.name for unit in blueprint.units if unit.kind in ("branch", "other")]
         self.targets = {
-            "generator": {name: place[name] for name, _ in self.topology.generators},
+            "generator": {name: place[name] for name in generators},
             "branch": {name: place[name] for name in opened},
             "bus": {name: len(units) + i for i, name in enumerate(self.topology.buses)},
         }
@@ -101,7 +103,7 @@ class Layout:
 
         def described(bank: Bank) -> Any:
             model, groups = bank.model, self.banks.traces(bank).values()
-            traits = model.rotating, model.internal, model.role, model.zero_when_open
+            traits = model.rotating, model.internal, model.role, model.zero_when_open, model.tallies
             formulas = [x.digest() for x in dict.fromkeys(group.formula for group in groups)]
             return (
                 bank.part.suffixes,
@@ -118,6 +120,17 @@ class Layout:
             for bank in self.banks
         ]
         return structure_digest([self.blueprint._replace(units=units), banks])
+
+    @cached_property
+    def tallies(self) -> Positions:
+        """The unknowns that only accumulate, as their models declare."""
+        fields = [
+            field
+            for bank in self.banks
+            for leaf, field in zip(bank.leaves["start"], bank.state_fields, strict=True)
+            if any(matches(pattern, [leaf.name]) for pattern in bank.model.tallies)
+        ]
+        return np.concatenate([np.zeros(0, int), *(self.local.indices[f].ravel() for f in fields)])
 
     def with_role(self, role: str) -> list[Bank]:
         return [bank for bank in self.banks if bank.model.role == role]

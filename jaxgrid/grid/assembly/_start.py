@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from ...common import is_known
 from ...compiling import returned, staged
-from ...dae._indexing import take
+from ...dae._indexing import add_at, take
 from ...devices._phasor import Phasor
 from ..flow import Control, Network, Solved, solve_power_flow
 from ._banks import Units
@@ -88,9 +88,28 @@ def _injections(layout: Layout, network: Network, solved: Solved) -> Surrounding
             current = jax.tree.leaves(currents(kind)[end])[j]
             own = take(current, np.array([rows[record] for record in members]))
             pieces.append((np.array(list(members.values())), own))
-        return gathered(pieces, units)
+        total = gathered(pieces, units)
+        for (kind, end), (places, rows) in _inner_records(layout, prefix, units).items():
+            total = add_at(total, places, take(jax.tree.leaves(currents(kind)[end])[j], rows))
+        return total
 
     return around
+
+
+def _inner_records(layout: Layout, prefix: str, units: Units) -> dict[tuple[str, int], Positions]:
+    """Return by kind and end the sources and ties at a terminal: whose they are, and their rows."""
+    found: dict[tuple[str, int], list[tuple[int, int]]] = {}
+    place = {layout.units[i].name: k for k, i in enumerate(units.tolist())}
+    for kind in ("generators", "branches"):
+        for row, (name, *buses) in enumerate(getattr(layout.topology, kind)):
+            owner, inner, part = name.partition(".")
+            if not inner or owner not in place:
+                continue
+            first = {bus: p for p, bus in reversed(layout.units[layout.position[owner]].terminals)}
+            for end, bus in enumerate(buses):
+                if prefix == (first[bus] if kind == "branches" else part.removesuffix("source")):
+                    found.setdefault((kind, end), []).append((place[owner], row))
+    return {key: np.array(pairs).T for key, pairs in found.items()}
 
 
 @staged(brief=True)

@@ -108,6 +108,9 @@ def _described(grid: InService) -> Iterator[tuple[Any, Kind, list[int], dict[str
     for unit in grid.units:
         terminals = {name: unit.terminals[name] for name in unit.model.terminals}
         inputs = {f"{name}.{k}": getattr(t, k) for name, t in terminals.items() for k in "pq"}
+        held = {name: t.v_set for name, t in terminals.items() if t.v_set is not None}
+        inputs |= {f"{name}.source.v_set": v_set for name, v_set in held.items()}
+        inputs |= {f"tie_{i}.{k}": getattr(t, k) for i, t in enumerate(unit.ties) for k in "rxb"}
         yield unit, "other", [t.bus for t in terminals.values()], inputs
 
 

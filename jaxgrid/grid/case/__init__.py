@@ -15,6 +15,7 @@ from ._records import (
     Transformer,
     Unit,
     Winding,
+    buses_of,
 )
 from ._relays import GeneratorRelay, LoadRelay, covering, keys_for
 
@@ -35,6 +36,7 @@ __all__ = [
     "Transformer",
     "Unit",
     "Winding",
+    "buses_of",
     "check_records",
     "check_slacks",
     "covering",

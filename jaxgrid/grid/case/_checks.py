@@ -11,7 +11,7 @@ import numpy as np
 
 from ._editing import traced_fields
 from ._in_service import InService, regulated_bus
-from ._records import Branch, Generator, Terminal, ThreeWindingTransformer, Unit, Winding
+from ._records import Branch, Generator, Line, Terminal, ThreeWindingTransformer, Unit, Winding
 
 _POSITIVE = ("rating", "v_set", "voltage", "ratio", "q_weight")
 _OPTIONAL = ("v_set", "remote_bus", "regulated_bus")
@@ -91,6 +91,11 @@ def _fault_of_unit(unit: Unit, buses: set[int]) -> str | None:
             return f"{unit.name}.{name} is {terminal!r}, but must be a `jg.Terminal`."
         if fault := _fault(terminal, f"{unit.name}.{name}", buses):
             return fault
+    for i, tie in enumerate(unit.ties):
+        if not isinstance(tie, Line):
+            return f"{unit.name}.ties holds {tie!r}, which is no `jg.Line`."
+        if fault := _fault(tie, f"{unit.name}.tie_{i}", {t.bus for t in given.values()}):
+            return fault.replace("the case's buses", "the buses of its terminals")
     return None
 
 
@@ -108,6 +113,7 @@ def check_records(records: list[Any], buses: set[int]) -> None:
 
 def check_slacks(grid: InService) -> None:
     """Raise unless a generator can balance the power flow at each slack bus."""
+    grid = grid.for_flow()
     if not grid.generators:
         raise ValueError("The case has no generator in service. Add one at a slack bus.")
     held = {g.bus for g in grid.generators if g.v_set is not None and regulated_bus(g) == g.bus}
@@ -121,6 +127,7 @@ def check_slacks(grid: InService) -> None:
 
 def check_regulation(grid: InService) -> None:
     """Raise unless each island has a reference, and each voltage is held from within it."""
+    grid = grid.for_flow()
     if not grid.generators:  # Such a case is a network that is yet to be given its units.
         return
     holders = [g for g in grid.generators if g.v_set is not None]

@@ -21,29 +21,34 @@ from ._records import (
 )
 
 
+class _Labelled:
+    """A record that stands for a part of another, and is named after that."""
+
+    label: str
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+
 @dataclass(frozen=True)
-class _StarPoint(Bus):
-    @property
-    def name(self) -> str:
-        return self.label
+class _StarPoint(_Labelled, Bus):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Leg(Transformer):
+class _Leg(_Labelled, Transformer):
     label: str
-
-    @property
-    def name(self) -> str:
-        return self.label
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Demand(Load):
+class _Demand(_Labelled, Load):
     label: str
 
-    @property
-    def name(self) -> str:
-        return self.label
+
+@dataclass(frozen=True, kw_only=True)
+class _Source(_Labelled, Generator):
+    label: str
 
 
 def island_labels(n_buses: int, ends: Sequence[tuple[int, int]]) -> Int[np.ndarray, " buses"]:
@@ -63,14 +68,29 @@ class InService(NamedTuple):
     branches: list[Branch]
     units: list[Unit]
 
-    def demands(self) -> list[Load]:
-        """Return what a power flow takes for loads: those, and the terminals of the units."""
-        terminals = [(f"{u.name}.{k}", t) for u in self.units for k, t in u.terminals.items()]
-        return self.loads + [_Demand(t.bus, p=t.p, q=t.q, label=name) for name, t in terminals]
+    def for_flow(self) -> "InService":
+        """Return what a power flow solves: each unit as loads, generators and branches."""
+        ends = [(f"{u.name}.{k}", t) for u in self.units for k, t in u.terminals.items()]
+        sources = [
+            _Source(t.bus, v_set=t.v_set, label=f"{name}.source")
+            for name, t in ends
+            if t.v_set is not None
+        ]
+        ties = [
+            _Leg(t.from_bus, t.to_bus, r=t.r, x=t.x, b=t.b, label=f"{u.name}.tie_{i}")
+            for u in self.units
+            for i, t in enumerate(u.ties)
+        ]
+        return self._replace(
+            generators=[*self.generators, *sources],
+            loads=[*self.loads, *(_Demand(t.bus, p=t.p, q=t.q, label=name) for name, t in ends)],
+            branches=[*self.branches, *ties],
+            units=[],
+        )
 
     def islands(self) -> list[list[Bus]]:
         position = {bus.number: i for i, bus in enumerate(self.buses)}
-        ends = [(position[b.from_bus], position[b.to_bus]) for b in self.branches]
+        ends = [(position[b.from_bus], position[b.to_bus]) for b in self.for_flow().branches]
         islands: dict[int, list[Bus]] = {}
         for bus, island in zip(self.buses, island_labels(len(position), ends), strict=True):
             islands.setdefault(island, []).append(bus)

@@ -218,22 +218,30 @@ class ThreeWindingTransformer:
 
 @dataclass(frozen=True)
 class Terminal:
-    """Where a `Unit` meets a bus, and the powers `p` and `q` that it draws in the power flow."""
+    """Where a `Unit` meets a bus, and the powers `p` and `q` that it draws in the power flow.
+
+    Attributes:
+        v_set: A voltage that it holds there, pu, as a generator does. On a slack bus it then
+            balances the active power too.
+    """
 
     bus: int
     _: KW_ONLY
     p: float = 0.0
     q: float = 0.0
+    v_set: float | None = None
 
 
 @dataclass(frozen=True)
 class Unit:
-    """Any other equipment, such as a DC link. It does not make one AC island of its buses.
+    """Any other equipment, such as a DC link. Only its `ties` make one AC island of its buses.
 
     Attributes:
         name: The start of its paths, as in `link.T` and `link.rectifier.p`.
         model: Its dynamics, per unit on the system base.
         terminals: One for each name in the model's `terminals`.
+        ties: Lines between its terminals' buses that stand for its inside in the power flow. Their
+            currents count towards the `injection` that the model starts from.
     """
 
     name: str
@@ -241,3 +249,14 @@ class Unit:
     terminals: Mapping[str, Terminal] = field(hash=False)
     _: KW_ONLY
     in_service: bool = True
+    ties: tuple[Line, ...] = ()
+
+
+def buses_of(record: object, measured: bool = False) -> list[int]:
+    """Return the numbers of the buses that a record is connected to, and perhaps those it measures."""
+    if isinstance(record, Unit):
+        return [terminal.bus for terminal in record.terminals.values()]
+    if isinstance(record, ThreeWindingTransformer):
+        return [winding.bus for winding in record.windings]
+    keys = "number", "bus", "from_bus", "to_bus", *["remote_bus"] * measured
+    return [bus for key in keys if (bus := getattr(record, key, None)) is not None]

@@ -115,7 +115,8 @@ def within_limits(
     its changes. If none is left, its inputs are returned, so that solving them gives the reason.
     Traced values that never settle are made NaN, which has no solution either.
     """
-    limits = as_vector([getattr(g, key) for key in ("q_min", "q_max") for g in grid.generators])
+    generators = grid.for_flow().generators
+    limits = as_vector([getattr(g, key) for key in ("q_min", "q_max") for g in generators])
     limits = limits.reshape(2, -1)
     still = (values, limits) if is_known(values, limits) else lax.stop_gradient((values, limits))
     still = jax.tree.map(np.asarray, still) if is_known(still) else still

@@ -21,7 +21,7 @@ from ._stored import starting_voltages
 # By kind of record, the attributes that the vector holds, and their values where one has none.
 _COLUMNS: dict[str, dict[str, int]] = {
     "buses": {"angle": 0},
-    "generators": {"p": 0, "q": 0, "v_set": 1, "rating": 0},
+    "generators": {"p": 0, "q": 0, "v_set": 1, "rating": 1},
     "loads": {f"{x}{part}": 0 for part in ("", "_current", "_impedance") for x in "pq"},
     "shunts": {"g": 0, "b": 0},
     "branches": {"r": 0, "x": 0, "b": 0, "ratio": 1, "shift": 0}
@@ -46,7 +46,8 @@ class Topology:
 
     Attributes:
         regulated: The bus that each generator regulates, if it does.
-        loads: They include the terminals of a case's `units`.
+        loads: They include the terminals of a case's `units`. Likewise `generators` include those
+            that hold a voltage, and `branches` the ties, each named `<unit>.<part>`.
     """
 
     def __init__(self, tables: _Tables) -> None:
@@ -77,7 +78,7 @@ _interned = lru_cache(maxsize=64)(Topology)
 
 
 def topology_of(grid: InService, sharing: str) -> Topology:
-    at = {bus.number: i for i, bus in enumerate(grid.buses)}
+    grid, at = grid.for_flow(), {bus.number: i for i, bus in enumerate(grid.buses)}
 
     def placed(records: Sequence[Any]) -> tuple[tuple[str, int], ...]:
         return tuple((r.name, at[r.bus]) for r in records)
@@ -89,7 +90,7 @@ def topology_of(grid: InService, sharing: str) -> Topology:
         tuple(at[g.bus if g.v_set is None else regulated_bus(g)] for g in grid.generators),
         tuple(float(g.q_weight) for g in grid.generators),
         sharing == "dispatch",
-        placed(grid.demands()),
+        placed(grid.loads),
         placed(grid.shunts),
         tuple((b.name, at[b.from_bus], at[b.to_bus]) for b in grid.branches),
     )
@@ -132,14 +133,15 @@ def inputs_of(
     grid: InService, topology: Topology, known: InService | None = None
 ) -> tuple[Any, Control]:
     """Return the arguments of the power flow of some records. It starts as those `known` would."""
-    records = grid._replace(loads=grid.demands())._asdict()
+    grid = grid.for_flow()
+    records = grid._asdict()
     values = [
         float(default) if (value := getattr(record, key, None)) is None else value
         for kind, key, _, default in topology.columns()
         for record in records[kind]
     ]
     regulating = np.array([g.v_set is not None for g in grid.generators])
-    magnitude, angle = starting_voltages(known or grid)
+    magnitude, angle = starting_voltages(known.for_flow() if known else grid)
     return as_vector(values), Control.starting(topology, magnitude, angle, regulating)
 
 

@@ -52,7 +52,7 @@ def warn_of_odd_voltages(
     slack = {bus.number for bus in grid.buses if bus.slack}
     past = [
         g.name
-        for g, given in zip(grid.generators, q, strict=True)
+        for g, given in zip(grid.for_flow().generators, q, strict=True)
         if g.v_set is not None
         and g.bus not in slack
         and not g.q_min - 1e-4 < given < g.q_max + 1e-4

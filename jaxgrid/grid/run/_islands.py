@@ -13,11 +13,15 @@ from ..assembly import Layout
 from ..case import island_labels
 
 
+def _links(layout: Layout) -> list[tuple[int, int, int]]:
+    """Return the unit and the two buses of each branch, and of each tie of a `Unit`."""
+    branches = layout.topology.branches
+    return [(layout.position[name.partition(".")[0]], a, b) for name, a, b in branches]
+
+
 def islands_of(layout: Layout, opened: Collection[int] = ()) -> Int[np.ndarray, " buses"]:
     """Return the island of each bus, with the branches at the positions `opened` left out."""
-    branches = layout.topology.branches
-    ends = [(a, b) for name, a, b in branches if layout.position[name] not in opened]
-    return island_labels(layout.n_buses, ends)
+    return island_labels(layout.n_buses, [(a, b) for i, a, b in _links(layout) if i not in opened])
 
 
 def islands_with(
@@ -26,8 +30,7 @@ def islands_with(
     """Return `islands_of` for traced states of the branches, which are closed unless `opens`."""
     if not opens:
         return jnp.asarray(islands_of(layout), jnp.int32)
-    rows = [(layout.position[name], a, b) for name, a, b in layout.topology.branches]
-    units, near, far = np.array(rows, np.int32).T
+    units, near, far = np.array(_links(layout), np.int32).T
     closed = take(online, units)
 
     def spread(both: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -43,9 +46,10 @@ def islands_with(
 
 @lru_cache(maxsize=64)
 def sources(layout: Layout) -> Int[np.ndarray, " sources"]:
-    """Return the generators that do not merely follow the voltage of others."""
+    """Return the generators that do not merely follow, and any other unit that forms a grid."""
     following = [i for bank in layout.with_role("following") for i in bank.units]
-    return np.setdiff1d(np.arange(layout.n_generators), following).astype(np.int32)
+    with_role = [i for bank in layout.banks if bank.model.role for i in bank.units]
+    return np.setdiff1d([*range(layout.n_generators), *with_role], following).astype(np.int32)
 
 
 @lru_cache(maxsize=64)

@@ -1,15 +1,17 @@
 """Why a run ended early: as a `Cause`, and as the error that tells the user what to do."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ...common import SimulationError, by_precision
+from ...common import SimulationError, by_precision, is_known
 from ...compiling import returned
 from ...dae._plan import Report
-from ...results import Cause, first_cause
+from ...results import Cause, Solution, first_cause
 from ..assembly import Diagnosis, Finding, Layout
 from ._catalogue import DEAD
 from ._schedule import GridDAE
@@ -34,6 +36,22 @@ def out_of_reach(tolerance: Any) -> ValueError:
         '`jax.config.update("jax_enable_x64", True)` at the start of your program, or give `rtol` '
         f"and `atol` of {_SINGLE_TOLERANCE:g} or more, such as 1e-4."
     )
+
+
+def warn_of_extrapolation(layout: Layout, solution: Solution) -> None:
+    """Name each learned unit that has left its training range, unless the run is being traced."""
+    names = layout.unknown_names
+    clocks = [i for i in layout.tallies if names[i].endswith(".time_out_of_range")]
+    if not clocks or solution.final is None or not is_known(solution.final):
+        return
+    for i, seconds in zip(clocks, np.asarray(solution.final._memory.y)[clocks], strict=True):
+        if seconds > 1e-3:
+            warnings.warn(
+                f"{names[i].partition('.')[0]!r} was outside the range that it was trained on for "
+                f"{seconds:.3g} s, so this run may be wrong. Train it on larger disturbances. The "
+                f"output {names[i]!r} shows when.",
+                stacklevel=3,
+            )
 
 
 def find_collapse(dae: GridDAE, t: Array, first: Array, last: Array) -> Finding:

@@ -19,7 +19,7 @@ from ._bus_frequency import LAG
 from ._events import AbstractEvent, AbstractRelay
 from ._inputs import resolve_inputs
 from ._opening import resolve_initial
-from ._outcome import out_of_reach, within_reach
+from ._outcome import out_of_reach, warn_of_extrapolation, within_reach
 from ._outputs import Selection
 from ._programs import Controls, relay_namer, run
 
@@ -145,6 +145,7 @@ def simulate(
     solution, outcome = run(
         (selection, plan), steady, diagnosis, given, changes, driven, times, controls
     )
+    warn_of_extrapolation(layout, solution)
     if not throw:
         return solution
     relays, name = relay_namer(changes)
