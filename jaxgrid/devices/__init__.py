@@ -27,6 +27,7 @@ from ._outer_loops import DroopControl, PowerControl, VirtualInertiaControl
 from ._phasor import Phasor
 from ._plls import KauraPLL, ReducedPLL
 from ._shafts import PowerShaft, Shaft
+from ._step_up import StepUp
 from ._units import ConverterPlant, IdealSource, Inverter, SynchronousGenerator
 
 __all__ = [
@@ -61,6 +62,7 @@ __all__ = [
     "Shaft",
     "Signals",
     "Start",
+    "StepUp",
     "SynchronousGenerator",
     "VirtualInertiaControl",
     "VoltageModeControl",

@@ -193,13 +193,22 @@ class Blocks:
         return y
 
     def pi(
-        self, name: str, error: Scalar, Kp: Scalar, Ki: Scalar, ends: Ends, steady: Scalar = 0.0
+        self,
+        name: str,
+        error: Scalar,
+        Kp: Scalar,
+        Ki: Scalar,
+        ends: Ends,
+        steady: Scalar = 0.0,
+        added: Scalar | None = None,
     ) -> Scalar:
         """$K_p + K_i / s$, whose integrator stops while it would push the output past a limit.
 
         `steady` is the error at rest, which can differ from zero only if $K_i$ is zero.
+        `added` joins the output ahead of the limits, as a derivative term does.
         """
         free = Kp * error + self._value(name)
+        free = free if added is None else free + added
         y = self.limit(name.upper(), free, ends)
         rate, pull = Ki * (error - steady), (free - y) / _GRIP
         # On the limit the integrator may need only a part of its rate to stay there.

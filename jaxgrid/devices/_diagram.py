@@ -7,10 +7,11 @@ from collections import defaultdict, namedtuple
 from collections.abc import Mapping
 from functools import cache
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 
+from ..common import unknown
 from ._blocks import Blocks
 from ._model import AbstractModel, Named, Signals, Start
 from ._phasor import Phasor, Scalar
@@ -51,7 +52,8 @@ class AbstractDiagram(AbstractModel[Any]):
 
     Attributes:
         slot: The field of a `SynchronousGenerator` or a `ConverterPlant` that it fills. The record
-            of a `"machine"` also holds its shaft's `H` and `D`.
+            of a `"machine"` also holds its shaft's `H` and `D`. A whole device is a `"generator"`,
+            a `"load"` or an `"hvdc"` link.
         record: The names of the record's values; by default, its positional fields in order. The
             last ones may be left out if their fields have defaults. A value with no field is
             skipped, but a `bus` other than the unit's own sets the flag `remote`.
@@ -59,6 +61,7 @@ class AbstractDiagram(AbstractModel[Any]):
             may be any text in a file.
         unsupported: For each form that the model lacks, the values that ask for it unless zero.
         locks: Groups of limits that hold a signal still if all are zero. The reader warns of them.
+        example: A record's values that are typical of the model, for `typical`.
     """
 
     slot: ClassVar[str | None] = None
@@ -66,6 +69,20 @@ class AbstractDiagram(AbstractModel[Any]):
     unused: ClassVar[Mapping[str, float | str]] = MappingProxyType({})
     unsupported: ClassVar[Mapping[str, str]] = MappingProxyType({})
     locks: ClassVar[tuple[str, ...]] = ()
+    example: ClassVar[str | None] = None
+
+    @classmethod
+    def typical(cls, **changes: Any) -> Self:
+        """Return the model with typical values, and any changes. They describe no real equipment."""
+        if cls.example is None:
+            raise ValueError(f"{cls.__name__} has no typical values. Give it each of its own.")
+        given = dict(zip(cls.record.split(), map(float, cls.example.split()), strict=True))
+        fields = {f.name: f for f in dataclasses.fields(cls)}
+        for name in changes.keys() - fields:
+            raise unknown(name, fields, f"parameter of {cls.__name__}")
+        whole = {name for name, field in fields.items() if field.metadata.get("static")}
+        values = {k: int(x) if k in whole else x for k, x in given.items() if k in fields}
+        return cls(**values | changes)
 
     def __check_init__(self) -> None:
         for field in dataclasses.fields(self):

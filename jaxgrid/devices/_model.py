@@ -195,5 +195,10 @@ class AbstractAssembly(eqx.Module):
         """Return the part that takes the place of a field which is `None`, if any does."""
         return None
 
+    def _part(self, slot: str) -> Any:
+        """Return the model that runs in a slot, if any does."""
+        model = getattr(self, slot)
+        return self.stand_in(slot) if model is None else model
+
 
 Device: TypeAlias = AbstractModel[Any] | AbstractAssembly

@@ -138,8 +138,7 @@ def _models(device: Device) -> Iterator[tuple[Place, Any]]:
         yield Place(), device
         return
     for rank, field in enumerate(dataclasses.fields(device)):
-        model = getattr(device, field.name)
-        if (model := device.stand_in(field.name) if model is None else model) is not None:
+        if (model := device._part(field.name)) is not None:
             yield Place(field.name, rank, device.start_order.index(field.name)), model
 
 

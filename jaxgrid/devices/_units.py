@@ -10,12 +10,14 @@ from ._machines import ClassicalMachine
 from ._model import AbstractAssembly, AbstractModel, Named, Role, Signals, Start, set_point
 from ._phasor import Phasor, Scalar
 from ._shafts import PowerShaft
+from ._turbine_stand_ins import FixedPitch, FixedSpeed, FixedWind, PassedOrder
 
 
 class SynchronousGenerator(AbstractAssembly):
     """A machine on a shaft. Without an exciter or a governor, its input stays constant.
 
     Attributes:
+        transformer: A `StepUp`, if the machine's terminal is not at its bus.
         shaft: Gives `rotor_angle` and `speed`.
         machine: Gives `injection` and `electrical_torque`.
         governor: Gives `mechanical_torque` to a `Shaft`, or `mechanical_power` to a `PowerShaft`.
@@ -23,13 +25,14 @@ class SynchronousGenerator(AbstractAssembly):
         exciter: Gives `field_voltage`.
     """
 
+    transformer: AbstractModel[Any] | None = eqx.field(kw_only=True, default=None)
     shaft: AbstractModel[Any] = eqx.field(kw_only=True)
     machine: AbstractModel[Any] = eqx.field(kw_only=True)
     governor: AbstractModel[Any] | None = eqx.field(kw_only=True, default=None)
     stabiliser: AbstractModel[Any] | None = eqx.field(kw_only=True, default=None)
     exciter: AbstractModel[Any] | None = eqx.field(kw_only=True, default=None)
 
-    start_order: ClassVar = ("machine", "shaft", "governor", "stabiliser", "exciter")
+    start_order: ClassVar = ("transformer", "machine", "shaft", "governor", "stabiliser", "exciter")
 
     def __check_init__(self) -> None:
         if self.exciter is not None and isinstance(self.machine, ClassicalMachine):
@@ -38,6 +41,8 @@ class SynchronousGenerator(AbstractAssembly):
             raise ValueError("A stabiliser acts through an exciter. Give the unit one.")
 
     def stand_in(self, slot: str) -> AbstractModel[Any] | None:
+        if slot == "transformer":
+            return None
         if slot == "governor":
             return FixedPower() if isinstance(self.shaft, PowerShaft) else FixedTorque()
         if slot == "stabiliser":
@@ -46,26 +51,64 @@ class SynchronousGenerator(AbstractAssembly):
 
 
 class ConverterPlant(AbstractAssembly):
-    """A solar or wind plant as one current source, in the structure of WECC's generic models.
+    """A solar, wind or storage plant as one converter, in the structure of WECC's generic models.
+
+    The four parts of a wind turbine need REECA1. Without a `drive_train` the speed is constant, so
+    `pitch` and `aerodynamics` have no effect, and a system leaves them out.
 
     Attributes:
-        converter: Gives `injection`.
+        transformer: A `StepUp`, if the converter's terminal is not at its bus.
+        converter: Gives `injection`. A grid-forming one takes the plant's orders itself.
+        drive_train: Gives `turbine_speed` and `generator_speed`.
         plant: Gives `p_order` and `q_order`, which otherwise stay constant.
+        torque: Turns `p_order` into `power_order`.
         control: Gives `ip_command` and `iq_command`, which otherwise stay constant.
+        pitch: Gives `pitch_angle`.
+        aerodynamics: Gives `mechanical_power`.
     """
 
+    transformer: AbstractModel[Any] | None = eqx.field(kw_only=True, default=None)
     converter: AbstractModel[Any] = eqx.field(kw_only=True)
+    drive_train: AbstractModel[Any] | None = eqx.field(kw_only=True, default=None)
     plant: AbstractModel[Any] | None = eqx.field(kw_only=True, default=None)
+    torque: AbstractModel[Any] | None = eqx.field(kw_only=True, default=None)
     control: AbstractModel[Any] | None = eqx.field(kw_only=True, default=None)
+    pitch: AbstractModel[Any] | None = eqx.field(kw_only=True, default=None)
+    aerodynamics: AbstractModel[Any] | None = eqx.field(kw_only=True, default=None)
 
-    start_order: ClassVar = ("converter", "control", "plant")
+    start_order: ClassVar = (
+        *("transformer", "converter", "control", "torque"),
+        *("drive_train", "aerodynamics", "pitch", "plant"),
+    )
 
     def __check_init__(self) -> None:
-        if self.control is None and self.plant is not None:
+        if self._forms() and self.control is not None:
+            raise ValueError("A grid-forming converter has no electrical control. Leave it out.")
+        if self.control is None and self.plant is not None and not self._forms():
             raise ValueError("A plant controller acts through an electrical control. Add one.")
+        turbine = self.drive_train, self.torque, self.pitch, self.aerodynamics
+        if not self._drives_turbine() and any(part is not None for part in turbine):
+            raise ValueError("The parts of a wind turbine need REECA1 as the electrical control.")
+
+    def _forms(self) -> bool:
+        return getattr(self.converter, "role", None) == "forming"
+
+    def _drives_turbine(self) -> bool:
+        return getattr(self.control, "_drives_turbine", False)
 
     def stand_in(self, slot: str) -> AbstractModel[Any] | None:
-        return FixedOrders() if slot == "plant" else FixedCurrents()
+        kinds: dict[str, Any] = {
+            "plant": FixedOrders,
+            "control": not self._forms() and FixedCurrents,
+        }
+        if self._drives_turbine():
+            kinds |= {"drive_train": FixedSpeed, "torque": PassedOrder}
+            kinds |= {"pitch": FixedPitch, "aerodynamics": FixedWind}
+        return kinds[slot]() if kinds.get(slot) else None
+
+    def _part(self, slot: str) -> Any:
+        idle = {"aerodynamics": [self.drive_train], "pitch": [self.drive_train, self.aerodynamics]}
+        return None if any(x is None for x in idle.get(slot, ())) else super()._part(slot)
 
 
 class Inverter(AbstractAssembly):

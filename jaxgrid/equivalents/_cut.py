@@ -115,6 +115,13 @@ class Cut:
             kind: [*filter(self.holds, getattr(case, kind))]
             for kind in ("generators", "loads", "branches", "shunts", "units")
         }
+        for kind in ("branches", "shunts"):
+            records[kind] = [
+                replace(r, regulation=None)
+                if getattr(getattr(r, "regulation", None), "bus", None) not in {None, *self.numbers}
+                else r
+                for r in records[kind]
+            ]
         records["generators"] = [*map(settled, records["generators"])]
         kept = [
             replace(bus, voltage=float(abs(x)), angle=float(np.angle(x)))

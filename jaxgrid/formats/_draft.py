@@ -16,7 +16,6 @@ from ..grid.case import (
     in_service,
     regulated_bus,
 )
-from ._dyr_models import Source
 from ._fields import Fields, error_at
 from ._notes import Notes
 
@@ -33,14 +32,13 @@ class Draft:
         self.groups: dict[int, dict[str, int]] = {}  # Each bus's area, zone and owner.
         self._buses: dict[int, Bus] = {}
         self._records: dict[str, list[Any]] = {
-            kind: [] for kind in ("buses", "generators", "loads", "branches", "shunts")
+            kind: [] for kind in ("buses", "generators", "loads", "branches", "shunts", "units")
         }
         self._lines: dict[str, int] = {}
         self._repeats = Counter[str]()
         self._unsupported: list[str] = []
         self._notes = Notes(path)
         self._absent: ValueError | None = None  # That the record in hand names no known bus.
-        self.sources: dict[str, Source] = {}
 
     def add(self, kind: str, record: Any, source: Fields) -> None:
         absent, self._absent = self._absent, None
@@ -91,6 +89,9 @@ class Draft:
 
     def lacks(self, what: str, source: Fields) -> None:
         self._unsupported.append(f"{what} (line {source.line})")
+
+    def skips(self, what: str, name: str, source: Fields) -> None:
+        self._notes.add(what, name, source.line)
 
     def note(self, what: str, name: str) -> None:
         self._notes.add(what, name, self._lines[name])

@@ -13,7 +13,12 @@ _SALIENT = "Td1 Td2 Tq2 H D xd xq xd1 x2 xl s10 s12"
 _MACHINES = {"GENCLS": "H D", "GENROU": _ROUND, "GENROE": _ROUND}
 _MACHINES |= {"GENSAL": _SALIENT, "GENSAE": _SALIENT}
 # By the slot that a unit has to fill, those of its controls.
-CONTROLS = {"machine": ("exciter", "governor", "stabiliser"), "converter": ("control", "plant")}
+CONTROLS = {
+    "machine": ("exciter", "governor", "stabiliser"),
+    "converter": ("control", "plant", "torque", "drive_train", "aerodynamics", "pitch"),
+    "generator": (),
+}
+COMPENSATOR = "IEEEVC"  # Its two values go to the unit's exciter.
 
 
 class RecordLayout(NamedTuple):
@@ -45,6 +50,7 @@ def layout_of_record(kind: Any) -> RecordLayout:
     if not (isinstance(kind, type) and issubclass(kind, d.AbstractDiagram)):
         raise ValueError(f"`models` holds {kind!r}. Give subclasses of `devices.AbstractDiagram`.")
     slots = [slot for head, controls in CONTROLS.items() for slot in (head, *controls)]
+    slots += ["load", "hvdc"]
     if kind.slot not in slots:
         raise ValueError(f"The `slot` of {kind.__name__} is {kind.slot!r}. Make it one of {slots}.")
     names, missing = kind.record.split(), dataclasses.MISSING
@@ -59,4 +65,5 @@ def record_layouts(models: Iterable[Any] = ()) -> dict[str, RecordLayout]:
     """Return the layouts by name: of PSS/E's models, and of `models`, which take precedence."""
     kinds = [*(getattr(d.psse, name) for name in d.psse.__all__), *models]
     layouts = {name: RecordLayout("machine", names.split()) for name, names in _MACHINES.items()}
+    layouts[COMPENSATOR] = RecordLayout("compensator", ["RC", "XC"])
     return layouts | {x.kind.__name__.upper(): x for x in map(layout_of_record, kinds)}

@@ -1,9 +1,10 @@
 """From one `.dyr` record to the parts that it describes."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import devices as d
+from ..grid.case import SourceImpedance
 from ._dyr_layouts import RecordLayout
 from ._dyr_records import DyrRecord
 
@@ -12,14 +13,6 @@ _RULES = {
     "positive": (lambda x: x > 0, "positive"),
     "non_negative": (lambda x: x >= 0, "zero or more"),
 }
-
-
-class Source(NamedTuple):
-    """What a `.raw` file says of a generator's impedance, pu of its rating."""
-
-    r: float = 0.0
-    x: float | None = None
-    step_up: bool = False
 
 
 class Entry:
@@ -84,19 +77,50 @@ class Entry:
             raise self.record.error(
                 f"{self.model} measures another bus here, but its class has no flag {flag!r}."
             )
-        return kind(**more)
+        try:
+            return kind(**more)
+        except ValueError as error:
+            raise self.record.error(str(error)) from None
 
-    def machine(self, source: Source) -> dict[str, Any] | d.IdealSource:
+    def branch(self) -> tuple[int, int, str] | None:
+        """Return the buses and the circuit of the branch whose flow it measures, if any."""
+        if not (self.values.get("from") and self.values.get("to")):
+            return None
+        at = 3 + self._names.index("from")
+        ends = (
+            self.record.integer(at, "the first bus"),
+            self.record.integer(at + 1, "the second bus"),
+        )
+        return (
+            None
+            if self.record.text(at + 2) in ("", "0")
+            else (*ends, self.record.identifier(at + 2))
+        )
+
+    def head(self, source: SourceImpedance, **more: Any) -> Any:
+        """Return its diagram, with the impedance of the `.raw` file if that has a field for it."""
+        kind = self.layout.kind
+        own = {f.name for f in dataclasses.fields(kind)} - set(self._names)
+        if kind.__module__.startswith(d.psse.__name__):
+            if "x" in own and not (source.x and source.x > 0 and source.r >= 0):
+                raise self.record.error(
+                    f"{self.model} takes its reactance from ZX in the .raw file, which must be "
+                    "positive."
+                )
+            more |= {name: getattr(source, name) for name in own & {"r", "x"}}
+        return self.make(kind, **more)
+
+    def machine(self, source: SourceImpedance) -> dict[str, Any] | d.IdealSource:
         """Return the shaft and the machine, or an ideal source if the inertia is infinite."""
         if self.layout.kind is not d.AbstractDiagram:
-            return {"shaft": self.make(d.PowerShaft), "machine": self.make(self.layout.kind)}
+            return {"shaft": self.make(d.PowerShaft), "machine": self.head(source)}
         if self.model == "GENCLS":
             if source.x is None or source.r < 0 or source.x < 0 or not source.x + source.r:
                 raise self.record.error(
                     "GENCLS takes its reactance from ZX in the .raw file, which must be positive."
                 )
             if self.values["H"] == 0:
-                return d.IdealSource(source.r, source.x)
+                return d.IdealSource(source.r + source.rt, source.x + source.xt)
             machine = d.ClassicalMachine(source.x, source.r)
             return {"shaft": self.make(d.PowerShaft, classical=True), "machine": machine}
         for name in {"xd", "xd1", "xq1"} & set(self.values):

@@ -11,9 +11,16 @@ _COMMENT = re.compile(r"(^\s*([#%!]|@!)|\s#(\s|$)).*")
 
 
 class DyrRecord(NamedTuple):
-    """A record's fields, each as the line that holds it and its place there."""
+    """A record's fields, each as the line that holds it and its place there.
+
+    Attributes:
+        alias: The name under which its model is known, if the file has another.
+        scope: For a load's model, whether its first field is a bus, an owner, a zone or an area.
+    """
 
     cells: list[tuple[Fields, int]]
+    alias: str = ""
+    scope: str = "bus"
 
     @property
     def first(self) -> Fields:
@@ -21,7 +28,7 @@ class DyrRecord(NamedTuple):
 
     @property
     def model(self) -> str:
-        return self.text(1).upper()
+        return self.alias or self.text(1).upper()
 
     def text(self, i: int) -> str:
         return self.cells[i][0].text(self.cells[i][1]) if i < len(self.cells) else ""

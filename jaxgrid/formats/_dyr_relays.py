@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 from ..grid import Case
 from ..grid.case import GeneratorRelay, LoadRelay, keys_for
+from ._dyr_names import SCOPES
 from ._dyr_records import DyrRecord
 from ._notes import Notes
 
 CaseRelay: TypeAlias = LoadRelay | GeneratorRelay
 
-_SCOPES: dict[str, Any] = {"BL": "bus", "OW": "owner", "ZN": "zone", "AR": "area", "AL": "all"}
 _WATCHED: dict[str, Any] = {"LDSH": "frequency", "LVSH": "voltage"}
 _WATCHED |= {"FRQ": "frequency", "VTG": "voltage"}
 _MODELS = re.compile(r"(LDSH|LVSH)(BL|OW|ZN|AR|AL)|(VTG|FRQ)(TP|DC)AT")
@@ -52,7 +52,7 @@ def relay_of(record: DyrRecord) -> CaseRelay:
         names = [f"{x}{k + 1}" for k in range(_STAGES) for x in (symbol, "t", "frac")]
         *stages, breaker = _numbers(record, 3 + remote, [*names, "TB"])
         bus, kind = abs(record.integer(0, "the first field")), LoadRelay
-        values = {"on": _WATCHED[model[:4]], "scope": _SCOPES[model[4:]], "id": _id(record, 2)}
+        values = {"on": _WATCHED[model[:4]], "scope": SCOPES[model[4:]], "id": _id(record, 2)}
         values |= {"stages": list(zip(*[iter(stages)] * 3, strict=True))}
         values |= {"bus": (remote and abs(record.integer(3, "JBUS"))) or None}
     try:
@@ -72,7 +72,7 @@ def cells_of(relay: CaseRelay) -> list[Any]:
             f"A .dyr file cannot hold {relay}. It has room for three stages, and for another bus "
             "only on voltage."
         )
-    scope = next(code for code, scope in _SCOPES.items() if scope == relay.scope)
+    scope = next(code for code, scope in SCOPES.items() if scope == relay.scope)
     model, remote = ("LVSH", [relay.bus or 0]) if relay.on == "voltage" else ("LDSH", [])
     stages = [x for stage in relay.stages for x in stage] + [0.0] * 3 * (
         _STAGES - len(relay.stages)

@@ -1,104 +1,24 @@
 """Write a case's models as a PSS/E `.dyr` file."""
 
-import dataclasses
 import os
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxtyping import ArrayLike
 
-from .. import devices as d
 from ..common import replacing, select
 from ..devices._parts import take_apart
 from ..grid import Case
-from ..grid.case import Generator
-from ._dyr_layouts import RecordLayout, layout_of_record, record_layouts
+from ._dyr import target_of
 from ._dyr_models import Entry
+from ._dyr_names import as_built_in
 from ._dyr_records import DyrRecord, dyr_records
 from ._dyr_relays import CaseRelay, cells_of, identity, is_relay, relay_of
+from ._dyr_written import LAYOUTS, Written, records_of
 from ._text import decoded, read_bytes
-
-_MACHINES = {d.RoundRotorMachine: ("GENROU", "GENROE"), d.SalientPoleMachine: ("GENSAL", "GENSAE")}
-_LAYOUTS = record_layouts()
-_IN_RAW = ("r", "xd1", "x")  # Where a machine's record lacks these, the network's file has them.
-
-
-class _Written(NamedTuple):
-    """A record: those of its values that the case holds, and their paths."""
-
-    model: str
-    layout: RecordLayout
-    values: dict[str, Any]
-    paths: set[str]
-
-
-def _cannot(g: Generator, what: str) -> ValueError:
-    return ValueError(
-        f"A .dyr file cannot hold {what} of {g.name!r}. Use a model of PSS/E's, or a diagram "
-        "with a `slot`."
-    )
-
-
-def _record(g: Generator, model: str, layout: RecordLayout, parts: dict[str, Any]) -> _Written:
-    names, values, paths = layout.names, {}, set()
-    for slot, part in parts.items():
-        for field in dataclasses.fields(part):
-            name, value = field.name, getattr(part, field.name)
-            if name in names:
-                values[name] = int(value) if field.metadata.get("static") else float(value)
-                paths |= {f"{g.name}.{name}", f"{g.name}.{slot}.{name}"}
-            elif name.startswith("remote") and value:
-                values[name.replace("remote", "bus")] = g.remote_bus
-            elif field.metadata.get("static") or field.metadata.get("kind") == "set_point":
-                continue
-            elif name not in _IN_RAW and value != field.default:
-                raise _cannot(g, f"{slot}.{name} = {value}")
-    return _Written(model, layout, values, paths)
-
-
-def _diagram(g: Generator, slot: str, parts: dict[str, Any]) -> _Written:
-    kind = type(parts[slot])
-    if not issubclass(kind, d.AbstractDiagram) or kind.slot != slot:
-        raise _cannot(g, f"the {kind.__name__}")
-    return _record(g, kind.__name__.upper(), layout_of_record(kind), parts)
-
-
-def _machine(g: Generator, shaft: Any, machine: Any) -> _Written:
-    kind = type(machine)
-    classical = kind is d.ClassicalMachine
-    if not (classical or kind in _MACHINES or issubclass(kind, d.AbstractDiagram)):
-        raise _cannot(g, f"the {kind.__name__}")
-    if type(shaft) is not d.PowerShaft or shaft.classical != classical:
-        raise _cannot(g, f"a shaft other than PowerShaft(classical={classical}) with the machine")
-    parts = {"shaft": shaft, "machine": machine}
-    if issubclass(kind, d.AbstractDiagram):
-        return _diagram(g, "machine", parts)
-    model = "GENCLS" if classical else _MACHINES[kind][machine.exponential]
-    return _record(g, model, _LAYOUTS[model], parts)
-
-
-def _records(g: Generator) -> Iterator[_Written]:
-    unit: Any = g.model
-    if type(unit) is d.IdealSource:
-        yield _Written("GENCLS", _LAYOUTS["GENCLS"], {"H": 0.0}, set())
-        return
-    if type(unit) not in (d.SynchronousGenerator, d.ConverterPlant):
-        raise _cannot(g, f"the {type(unit).__name__}")
-    parts = {field.name: getattr(unit, field.name) for field in dataclasses.fields(unit)}
-    if "shaft" in parts:
-        yield _machine(g, parts.pop("shaft"), parts.pop("machine"))
-    for slot, part in parts.items():
-        if part is not None:
-            yield _diagram(g, slot, {slot: part})
-
-
-def _lines(g: Generator, record: _Written) -> list[str]:
-    values = {**record.layout.kind.unused, **record.values}
-    cells = [values.get(name, 0) for name in record.layout.names]
-    return _wrapped([g.bus, f"'{record.model}'", f"'{g.id}'", *cells])
 
 
 def _wrapped(cells: list[Any]) -> list[str]:
@@ -127,9 +47,28 @@ def _relay_changes(
     return changes, added
 
 
+def _changes(old: DyrRecord, record: Written) -> list[tuple[Any, Any]]:
+    """Return each field of a record in the file that is to change, with its new value."""
+    if old.model != record.model:
+        raise old.error(
+            f"{record.owner.name} has a {old.model} here, but a {record.model} in the case. Remove "
+            "this record, or leave out `original`."
+        )
+    before, changes = Entry(old, record.layout).values, []
+    for i, name in enumerate(record.layout.names, 3):
+        value, cell = record.values.get(name), old.cells[i] if i < len(old.cells) else None
+        value = value.strip("'") if isinstance(value, str) else value
+        if value is None or value == before.get(name, old.text(i)):
+            continue
+        if cell is None or len(cell[0].cells) == 1 and cell[0].line == old.first.line:
+            raise old.error(f"this leaves out {name}, which has changed. Add it to the record.")
+        changes.append((cell, value))
+    return changes
+
+
 def _patched(
     original: Path,
-    wanted: list[tuple[Generator, _Written]],
+    wanted: list[Written],
     relays: Sequence[CaseRelay],
     encoding: str | None,
 ) -> bytes:
@@ -142,30 +81,20 @@ def _patched(
             f"{original} would not stay as it is in {codec}. Name another `encoding=`."
         )
     lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|\Z)", whole)
-    layouts = _LAYOUTS | {record.model: record.layout for _, record in wanted}
-    found = {
-        (f"gen_{abs(r.integer(0, 'the bus'))}_{r.identifier(2)}".upper(), layouts[r.model].place): r
-        for r in records
-        if r.model in layouts
-    }
+    layouts = LAYOUTS | {record.model: record.layout for record in wanted}
+    found = {}
+    for r in (as_built_in(r, layouts) for r in records):
+        if r.model in layouts:
+            target = target_of(r, layouts[r.model].slot)
+            found[target.upper() if isinstance(target, str) else target, layouts[r.model].place] = r
     cells, added = _relay_changes(records, relays)
-    for g, record in wanted:
-        old = found.get((g.name.upper(), record.layout.place))
-        if old is None:
-            added += _lines(g, record)
-            continue
-        if old.model != record.model:
-            raise old.error(
-                f"{g.name} has a {old.model} here, but a {record.model} in the case. Remove this "
-                "record, or leave out `original`."
-            )
-        before, given = Entry(old, record.layout).values, len(old.cells) - 3
-        for name in record.layout.names[given:]:
-            if record.values[name] != before[name]:
-                raise old.error(f"this leaves out {name}, which has changed. Add it to the record.")
-        for name, cell in zip(record.layout.names, old.cells[3:], strict=False):
-            if name in record.values and record.values[name] != before[name]:
-                cells.append((cell, record.values[name]))
+    for record in wanted:
+        keys = [(target, record.layout.place) for target in record.targets()]
+        old = next((found[key] for key in keys if key in found), None)
+        if old is not None and old is found.get(keys[0]):
+            cells += _changes(old, record)
+        elif old is None or old.model != record.model or _changes(old, record):
+            added += _wrapped(record.cells())  # A load's own record goes before a wider one.
     changes = [(f.line - 1, f.span(lines[f.line - 1], i), value) for (f, i), value in cells]
     for line, (first, last), value in sorted(changes, reverse=True):
         text = str(value).replace("inf", "1e30")
@@ -186,7 +115,7 @@ def write_dyr(
 ) -> None:
     """Write the models and the relays. An old file is replaced only once the new one is whole.
 
-    A machine's resistance, and the reactance of a GENCLS, belong to the `.raw` file.
+    Source impedances, step-up transformers and a DC line's own data belong to the `.raw` file.
 
     Args:
         case: Its models must be PSS/E's, or your own diagrams that have a `slot`.
@@ -200,21 +129,19 @@ def write_dyr(
             f"The case lacks {'; '.join(case.unsupported_models)}, which would be lost. Give the "
             "file that it came from as `original=`."
         )
-    for record in (*case.loads, *case.shunts, *case.branches, *case.units):
-        if getattr(record, "model", None) is not None:
-            raise ValueError(f"A .dyr file cannot hold the model of {record.name!r}. Take it off.")
     case = case.set(params or {})
-    modelled = [g for g in case.generators if g.model is not None]
-    wanted = [(g, record) for g in modelled for record in _records(g)]
+    every: Any = *case.generators, *case.loads, *case.shunts, *case.branches, *case.units
+    modelled = [g for g in every if getattr(g, "model", None) is not None]
+    wanted = [record for g in modelled for record in records_of(g)]
     if not wanted and not case.relays:
         raise ValueError("No generator has a dynamic model, so there is nothing to write.")
-    held = {name for _, record in wanted for name in record.paths}
-    every = {name for g in modelled for name in take_apart(g.name, g.model).values}  # pyright: ignore[reportArgumentType]
+    held = {name for record in wanted for name in record.paths}
+    every = {name for g in modelled for name in take_apart(g.name, g.model).values}
     for pattern in params or {}:
         for name in set(select(pattern, every, "parameter of a dynamic model")) - held:
             raise ValueError(f"{name!r} is not in a .dyr file. Change it in the .raw file.")
     if original is None:
-        lines = [line for g, record in wanted for line in _lines(g, record)]
+        lines = [line for record in wanted for line in _wrapped(record.cells())]
         lines += [line for relay in case.relays for line in _wrapped(cells_of(relay))]
         data = "".join(f"{line}\n" for line in lines).encode(encoding or "utf-8")
     else:

@@ -96,5 +96,9 @@ class Fields:
             raise self.error(f"{name} (field {i + 1}) {problem}")
         return int(value)
 
+    def ratings(self, first: int) -> tuple[float, ...]:
+        """Return a branch's first three ratings, MVA."""
+        return tuple(self.real(first + k, "a rating", 0) for k in range(3))
+
     def status(self, i: int, name: str) -> bool:
         return self.integer(i, name, 1, range(2)) == 1

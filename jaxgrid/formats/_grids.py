@@ -17,7 +17,7 @@ _READERS = {".raw": read_raw, ".m": read_matpower}
 
 def read(
     path: str | os.PathLike[str],
-    dyr: str | os.PathLike[str] | None = None,
+    dyr: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     *,
     encoding: str | None = None,
     models: Sequence[type] = (),
@@ -28,9 +28,10 @@ def read(
     or cannot model is named in a warning.
 
     Args:
-        path: A PSS/E `.raw` file of revision 30 to 35, or a MATPOWER `.m` file.
-        dyr: A PSS/E `.dyr` file.
-        encoding: That of both files, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+        path: A PSS/E `.raw` file of revision 23 or 30 to 36, or a MATPOWER `.m` file.
+        dyr: A PSS/E `.dyr` file, or several. A later file's record replaces an earlier one's for
+            the same unit and slot.
+        encoding: That of the files, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
         models: Your own subclasses of `devices.AbstractDiagram`, whose records it is to read too.
     """
     path = Path(path)
@@ -41,8 +42,8 @@ def read(
         )
     draft = _READERS[path.suffix.lower()](path, encoding)
     case, notes = draft.finish(), draft.notes()
-    if dyr is not None:
-        case, more = read_dyr(Path(dyr), case, draft.sources, encoding, models)
+    if paths := [dyr] if isinstance(dyr, str | os.PathLike) else dyr:
+        case, more = read_dyr([*map(Path, paths)], case, encoding, models)
         notes += more
     voltages = [(bus.voltage, bus.angle) for bus in case.buses if bus.in_service]
     object.__setattr__(case, "_solved", bool(np.ptp(voltages, axis=0).all()))

@@ -140,10 +140,11 @@ def read_matpower(path: Path, encoding: str | None) -> Draft:
             voltage=f.positive(7, "Vm", 1),
             angle=math.radians(f.real(8, "Va")),
             base_kv=f.real(9, "baseKV"),
+            area=(area := round(f.real(6, "area", 1))),
+            zone=(zone := round(f.real(10, "zone", 1))),
         )
         p, q, g, b = (f.real(i, name) / base for i, name in enumerate(("Pd", "Qd", "Gs", "Bs"), 2))
         if p or q:
-            area, zone = round(f.real(6, "area", 1)), round(f.real(10, "zone", 1))
             draft.add("loads", Load(bus, p=p, q=q, area=area, zone=zone), f)
         if g or b:
             draft.add("shunts", Shunt(bus, g=g, b=b), f)
@@ -157,6 +158,8 @@ def read_matpower(path: Path, encoding: str | None) -> Draft:
             v_set=None if draft.bus_types.get(bus) == 1 else f.positive(5, "Vg", 1),
             q_min=f.limit(4, "Qmin") / base,
             q_max=f.limit(3, "Qmax") / base,
+            p_min=f.limit(9, "Pmin", -math.inf) / base,
+            p_max=f.limit(8, "Pmax", math.inf) / base,
             id=next_id(bus),
             in_service=f.real(7, "the status") > 0,
         )
@@ -165,6 +168,7 @@ def read_matpower(path: Path, encoding: str | None) -> Draft:
         ends = draft.bus(f, 0).number, draft.bus(f, 1).number
         r, x, b = (f.real(i, name) for i, name in enumerate("rxb", 2))
         shared = {"circuit": next_id(*ends), "in_service": f.status(10, "the status")}
+        shared["ratings"] = tuple(f.limit(i, "a rating", 0) for i in (5, 6, 7))
         if f.real(8, "ratio") or f.real(9, "angle"):
             ratio, shift = f.positive(8, "ratio", 1), math.radians(f.real(9, "angle"))
             branch = Transformer(*ends, r=r, x=x, b=b, ratio=ratio, shift=shift, **shared)

@@ -1,20 +1,22 @@
-"""The records of a PSS/E `.raw` file, revisions 30 to 35."""
+"""The records of a PSS/E `.raw` file, revisions 23 and 30 to 36."""
 
 import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..grid.case import Generator, Line, Load, Shunt
+from ..grid.case import Generator, Line, Load, Shunt, SourceImpedance
 from ._draft import Draft
-from ._dyr_models import Source
 from ._fields import Fields
+from ._raw_hvdc import two_terminal
+from ._raw_regulation import shunt_regulation
+from ._raw_revision_23 import read_revision_23
 from ._raw_sections import outline
 from ._raw_transformers import correction_tables, transformer
 
 # For each section without a model: what it holds, and the line and field of its status.
 _UNSUPPORTED = {
-    "two-terminal": ("the two-terminal HVDC line", 0, 1, 0),
+    "droop": ("the voltage droop control", 0, 1, 1),
     "vsc": ("the VSC HVDC line", 0, 1, 1),
     "multi-terminal": ("the multi-terminal HVDC line", 0, 4, 0),
     "facts": ("the FACTS device", 0, 3, 1),
@@ -31,6 +33,7 @@ def _groups(f: Fields, places: tuple[int, ...], usual: Mapping[str, int]) -> dic
 
 def _bus(f: Fields, draft: Draft, revision: int) -> None:
     vm, base = 8 if revision == 30 else 7, draft.base_power
+    groups = _groups(f, (6, 7, 10) if revision == 30 else (4, 5, 6), {})
     number = draft.add_bus(
         f,
         f.integer(3, "IDE", 1, range(1, 5)),
@@ -38,9 +41,9 @@ def _bus(f: Fields, draft: Draft, revision: int) -> None:
         angle=math.radians(f.real(vm + 1, "VA", 0)),
         base_kv=f.real(2, "BASKV", 0),
         label=f.text(1),
+        **groups,
     )
-    places = (6, 7, 10) if revision == 30 else (4, 5, 6)
-    draft.groups[number] = _groups(f, places, {})
+    draft.groups[number] = groups
     if revision == 30 and (y := complex(f.real(4, "GL", 0), f.real(5, "BL", 0)) / base):
         draft.add("shunts", Shunt(number, g=y.real, b=y.imag), f)
 
@@ -73,18 +76,27 @@ def _fixed_shunt(f: Fields, draft: Draft, revision: int) -> None:
 
 
 def _switched_shunt(f: Fields, draft: Draft, revision: int) -> None:
-    status, initial = (None, 7) if revision <= 31 else (3, 9) if revision <= 34 else (4, 11)
+    status, initial = (
+        (None, 5)
+        if revision == 23
+        else (None, 7)
+        if revision <= 31
+        else (3, 9)
+        if revision <= 34
+        else (4, 11)
+    )
     shunt = Shunt(
         draft.bus(f, 0).number,
         b=f.real(initial, "BINIT", 0) / draft.base_power,
-        id="SW" + (f.identifier(1) if revision == 35 else "1"),
+        id="SW" + (f.identifier(1) if revision >= 35 else "1"),
         in_service=status is None or f.status(status, "STAT"),
+        regulation=shunt_regulation(f, draft, revision, initial),
     )
     draft.add("shunts", shunt, f)
 
 
 def _generator(f: Fields, draft: Draft, revision: int) -> None:
-    bus, base, later = draft.bus(f, 0).number, draft.base_power, revision == 35
+    bus, base, later = draft.bus(f, 0).number, draft.base_power, revision >= 35
     p, q = f.real(2, "PG", 0) / base, f.real(3, "QG", 0) / base
     q_max, q_min = f.limit(4, "QT", 9999) / base, f.limit(5, "QB", -9999) / base
     remote = abs(f.integer(7, "IREG", 0)) or bus
@@ -98,6 +110,8 @@ def _generator(f: Fields, draft: Draft, revision: int) -> None:
     kind, closed = draft.bus_types.get(bus, 2), f.status(14 + later, "STAT")
     # A swing bus is held by its own units alone.
     elsewhere = remote != bus and 3 not in (kind, draft.bus_types.get(remote))
+    names = enumerate(("ZR", "ZX", "RT", "XT"), 9 + later)
+    impedances = [f.real(i, name, float(name == "ZX")) for i, name in names]
     generator = Generator(
         bus,
         rating=f.positive(8 + later, "MBASE", base),
@@ -110,11 +124,11 @@ def _generator(f: Fields, draft: Draft, revision: int) -> None:
         q_max=q_max,
         id=f.identifier(1),
         in_service=closed and kind != 1,
+        p_min=f.limit(17 + later, "PB", -9999) / base,
+        p_max=f.limit(16 + later, "PT", 9999) / base,
+        source=SourceImpedance(*impedances, f.positive(13 + later, "GTAP", 1)),
     )
     draft.add("generators", generator, f)
-    step_up = bool(f.real(11 + later, "RT", 0) or f.real(12 + later, "XT", 0))
-    source = Source(f.real(9 + later, "ZR", 0), f.real(10 + later, "ZX", 1), step_up)
-    draft.sources[generator.name] = source
     if closed and kind == 1:
         draft.note("these are on buses of type 1, and so are out of service", generator.name)
 
@@ -134,6 +148,7 @@ def _branch(f: Fields, draft: Draft, revision: int) -> None:
         b_to=bj,
         circuit=f.identifier(2),
         in_service=f.status(first + 4, "ST"),
+        ratings=f.ratings(7 if revision >= 34 else 6),
     )
     draft.add("branches", line, f)
 
@@ -144,7 +159,7 @@ def _switch(f: Fields, draft: Draft, revision: int) -> None:
         draft.bus(f, 1).number,
         x=f.positive(3, "X", 1e-4),
         circuit=f.identifier(2),
-        in_service=f.integer(16, "STAT", 1, range(3)) != 0,
+        in_service=f.integer(5 if revision == 36 else 16, "STAT", 1, range(3)) != 0,
         static=True,
     )
     draft.add("branches", line, f)
@@ -164,10 +179,16 @@ _READERS = {
 def read_raw(path: Path, encoding: str | None) -> Draft:
     header, revision, sections = outline(path, encoding)
     draft = Draft(path, header.positive(1, "SBASE", 100), header.positive(5, "BASFRQ", 60))
+    tables = correction_tables(sections["correction"], revision)
+    if revision == 23:
+        read_revision_23(
+            *(sections.pop(x, []) for x in ("bus", "branch", "adjustment")), draft, tables
+        )
     for name, read in _READERS.items():
         for (fields,) in sections[name]:
             read(fields, draft, revision)
-    tables = correction_tables(sections["correction"], revision)
+    for record in sections["two-terminal"]:
+        two_terminal(record, draft, revision)
     for record in sections["transformer"]:
         draft.add("branches", transformer(record, draft, revision, tables), record[0])
     for name, (what, line, field, default) in _UNSUPPORTED.items():

@@ -1,6 +1,7 @@
 """The outline of a PSS/E `.raw` file: its revision, and the lines of each record by section."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,11 +15,13 @@ _HEAD = ("bus", "load", "fixed shunt", "generator", "branch")
 _FROM_31 = (*_HEAD, *_DC, *_TAIL, "switched shunt")
 _FROM_34 = (*_HEAD, "switch", *_DC, *_TAIL, "switched shunt")
 _SECTIONS = {
+    23: ("bus", "generator", "branch", "adjustment", "area", "two-terminal", "switched shunt"),
     30: ("bus", "load", "generator", "branch", *_DC, "switched shunt", *_TAIL),
     **dict.fromkeys((31, 32, 33), _FROM_31),
     **dict.fromkeys((34, 35), _FROM_34),
+    36: (*_HEAD[:3], "droop", "generator", "rating set", *_FROM_34[4:]),
 }
-_LATE = ("gne", "induction")  # Many programs end a file without these.
+_LATE = ("gne", "induction")  # Many programs end a file without these, and in revision 23 its tail.
 _BUS = re.compile(r"""\s*\d+[\s,]+('.*'|".*")[\s,]+[\d.]+[\s,]+[1-4]([\s,/]|$)""")
 
 
@@ -72,11 +75,11 @@ def _record(lines: _Lines, first: Fields, revision: int) -> list[Fields]:
 def _revision(header: Fields, text: str, first_bus: Fields | None) -> int:
     """Old files give it only in a comment, or by the length of a bus record."""
     stated = re.search(r"PSS\S{0,6}E[- ](\d\d)\b", text)
-    by_shape = {11: 30, 9: 32, 13: 33}.get(len(first_bus.cells) if first_bus else 0, 0)
+    by_shape = {11: 30, 9: 32, 13: 33, 12: 23}.get(len(first_bus.cells) if first_bus else 0, 0)
     revision = header.integer(2, "REV", 0) or (int(stated[1]) if stated else by_shape)
     if revision not in _SECTIONS:
         raise header.error(
-            f"the revision is {revision or 'not given'}, but must be 30 to 35. Save the case in "
+            f"the revision is {revision or 'not given'}, but must be 23, or 30 to 36. Save the case in "
             "one of those, or write its revision in the third field."
         )
     return revision
@@ -102,11 +105,11 @@ def outline(path: Path, encoding: str | None) -> Outline:
         while lines.take().text(0) != "0":
             pass
 
-    order = _SECTIONS[revision]
-    sections: dict[str, list[list[Fields]]] = {name: [] for name in (*_FROM_34, *_LATE)}
-    for name in (*order, *_LATE):
+    late = _TAIL if revision == 23 else _LATE
+    sections: dict[str, list[list[Fields]]] = defaultdict(list)
+    for name in (*_SECTIONS[revision], *late):
         lines.section = name
-        if name in _LATE and lines.upcoming is None:
+        if name in late and lines.upcoming is None:
             break
         while (first := lines.take()).text(0) != "0":
             if _quits(first):

@@ -1,13 +1,14 @@
 """Transformers of a `.raw` file, in any of its units, as per-unit records."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..grid.case import Bus, ThreeWindingTransformer, Transformer, Winding
 from ._draft import SHORTEST, Draft
 from ._fields import Fields
+from ._raw_regulation import tap_regulation
 
 Tables = dict[int, tuple[np.ndarray, np.ndarray]]
 
@@ -51,7 +52,7 @@ def _side(line: Fields, bus: Bus, cw: int, revision: int, tables: Tables) -> _Si
     else:
         ratio = line.positive(0, "WINDV", 1) * (_nominal(line, bus) if cw == 3 else 1)
     angle, factor = line.real(2, "ANG", 0), 1
-    mode, table = {34: (15, 22), 35: (15, 23)}.get(revision, (6, 13))
+    mode, table = (6, 13) if revision < 34 else (15, 22 + (revision > 34))
     if number := line.integer(table, "TAB", 0):
         if number not in tables:
             raise line.error(f"there is no impedance correction table {number}. Set TAB to 0.")
@@ -99,6 +100,8 @@ def transformer(
         # The impedance lies between two ideal ratios, so taking out the second scales it.
         near, far = sides
         z = _impedance(impedances, 0, cz, draft.base_power) * near.factor * far.ratio**2
+        unit = {1: 1, 2: 1 / (near.bus.base_kv or 1)}.get(cw) or _nominal(windings[0], near.bus)
+        ends = near.bus.number, far.bus.number
         return Transformer(
             near.bus.number,
             far.bus.number,
@@ -110,6 +113,8 @@ def transformer(
             shift=near.shift,
             circuit=circuit,
             in_service=first.status(11, "STAT"),
+            ratings=windings[0].ratings(3),
+            regulation=tap_regulation(windings[0], draft, revision, ends, unit / far.ratio),
         )
 
     status = first.integer(11, "STAT", 1, range(5))
@@ -123,7 +128,8 @@ def transformer(
         z = z if abs(z) > SHORTEST else SHORTEST * 1j
         bus, ratio, shift, _ = sides[i]
         closed = status != status_if_out
-        return Winding(bus.number, r=z.real, x=z.imag, ratio=ratio, shift=shift, in_service=closed)
+        own: Any = {"in_service": closed, "ratings": windings[i].ratings(3)}
+        return Winding(bus.number, r=z.real, x=z.imag, ratio=ratio, shift=shift, **own)
 
     return ThreeWindingTransformer(
         winding(0, 4),

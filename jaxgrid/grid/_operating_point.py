@@ -31,8 +31,10 @@ def power_flow(
     reactive_limits: bool = False,
     unsupported: Literal["error", "drop"] = "error",
     throw: bool = True,
+    taps: bool = False,
+    switched_shunts: bool = False,
 ) -> PowerFlow:
-    """Solve the AC power flow, holding each generator's `v_set`. Taps and shunts stay as they are.
+    """Solve the AC power flow, holding each generator's `v_set`.
 
     It fails rather than return the low-voltage solution. For a case that was read from a solved
     file, a warning says if the result is more than 0.005 pu from that file's voltages.
@@ -44,18 +46,23 @@ def power_flow(
             Those on slack buses never do.
         unsupported: With `"drop"`, the equipment in a case's `unsupported` is left out.
         throw: If false, a failure gives `ok` false and the starting voltages instead of an error.
+        taps: Whether the transformers that have a `regulation` move until they hold their bands.
+            Likewise `switched_shunts`. The result's `adjusted` has their new values.
     """
     if not isinstance(grid, Case):
         if reactive_limits:
             raise ValueError("A system has no limits. Use `case.build(reactive_limits=True)`.")
+        if taps or switched_shunts:
+            raise ValueError("A system's taps and shunts are fixed. Give `case.build` this option.")
         grid._check_single("`power_flow`")
         return _solved(grid._layout.topology, *grid._flow_inputs(), throw)
+    grid, adjusted = grid._regulated(taps, switched_shunts, reactive_limits)
     records = supported(grid, unsupported)
     topology = topology_of(records, grid.sharing)
     inputs = inputs_of(records, topology, grid._known() if grid._is_traced() else None)
     if reactive_limits:
         inputs = within_limits(records, topology, *inputs)
-    flow = _solved(topology, *inputs, throw)
+    flow = replace(_solved(topology, *inputs, throw), adjusted=adjusted)
     if is_known(flow) and flow.ok:
         warn_of_odd_voltages(grid, records, np.asarray(flow.magnitude), np.asarray(flow.q), 3)
     names = tuple(dict.fromkeys([*(bus.name for bus in grid.buses), *flow.buses]))

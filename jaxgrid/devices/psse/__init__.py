@@ -1,4 +1,4 @@
-"""PSS/E's exciters, governors, stabilisers and converter controls, under its names.
+"""PSS/E's models of controls, converters, loads, compensators and HVDC links, under its names.
 
 Every diagram that a module of this package defines, bar the abstract ones, is exported and read.
 """
@@ -11,14 +11,28 @@ from .. import _diagram
 
 if _typing.TYPE_CHECKING:  # Only editors and type checkers need these.
     from ._ac_exciters import *  # noqa: F403
+    from ._air_conditioner import *  # noqa: F403
+    from ._compensators import *  # noqa: F403
+    from ._composite_load import *  # noqa: F403
     from ._compound_exciters import *  # noqa: F403
     from ._converters import *  # noqa: F403
     from ._dc_exciters import *  # noqa: F403
+    from ._der import *  # noqa: F403
+    from ._electrical_controls import *  # noqa: F403
+    from ._gentpj import *  # noqa: F403
     from ._ggov1 import *  # noqa: F403
     from ._governors import *  # noqa: F403
+    from ._grid_forming import *  # noqa: F403
+    from ._hvdc import *  # noqa: F403
+    from ._motors import *  # noqa: F403
+    from ._pid_exciters import *  # noqa: F403
     from ._plant_control import *  # noqa: F403
+    from ._pss2 import *  # noqa: F403
     from ._stabilisers import *  # noqa: F403
     from ._static_exciters import *  # noqa: F403
+    from ._static_loads import *  # noqa: F403
+    from ._steam_governors import *  # noqa: F403
+    from ._wind import *  # noqa: F403
 
 _MODELS = {
     name: kind

@@ -7,7 +7,7 @@ from .._blocks import Blocks
 from .._model import Limit, Named, Signals, Start, limit, non_negative, positive, signed
 from .._nonlinear import clip, rectified, unrectified
 from .._phasor import Scalar
-from ._exciter import AbstractRotatingExciter, reference
+from ._exciter import AbstractRotatingExciter
 
 
 class AbstractACExciter(AbstractRotatingExciter):
@@ -40,7 +40,7 @@ class AbstractACExciter(AbstractRotatingExciter):
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         ve = unrectified(s.field_voltage, self.KC * s.field_current)
         amplified, limits = self._amplified(self._field(ve, s))
-        return Start({"ve": ve}, reference(s, amplified / self.KA), limits=limits)
+        return Start({"ve": ve}, self._reference(s, amplified / self.KA), limits=limits)
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         ve = b.state("ve", (0.0, None))

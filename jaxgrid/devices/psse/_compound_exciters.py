@@ -9,7 +9,7 @@ from .._blocks import Blocks
 from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, nonzero, rectified
 from .._phasor import Phasor, Scalar
-from ._exciter import AbstractExciter, AbstractRotatingExciter, reference
+from ._exciter import AbstractExciter, AbstractRotatingExciter
 
 
 class AbstractCompoundExciter(AbstractExciter):
@@ -62,7 +62,7 @@ class ESST3A(AbstractCompoundExciter):
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         vm = s.field_voltage / self._supply(s)
         vr = vm / self.KM + clip(self.KG * s.field_voltage, None, self.VGMAX)
-        return Start({"vm": vm}, reference(s, vr / self.KA))
+        return Start({"vm": vm}, self._reference(s, vr / self.KA))
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         error = b.limit("VI", self._error(b, s), ("VIMIN", "VIMAX"))
@@ -95,7 +95,7 @@ class ESST4B(AbstractCompoundExciter):
         vm = s.field_voltage / self._supply(s)
         error = jnp.where(self.KIM == 0, vm / nonzero(self.KPM), 0)
         states = {"vr": error + self.KG * s.field_voltage, "vm": vm - self.KPM * error}
-        return Start(states, {**reference(s, 0.0), "e0": error})
+        return Start(states, {**self._reference(s, 0.0), "e0": error})
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         order = b.pi("vr", self._error(b, s), self.KPR, self.KIR, ("VRMIN", "VRMAX"))
@@ -150,7 +150,7 @@ class EXPIC1(AbstractRotatingExciter):
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         vr = self._field(s.field_voltage) / self._supply(s)
-        return Start({"va": vr, "vr": vr, "efd": s.field_voltage}, reference(s, 0.0))
+        return Start({"va": vr, "vr": vr, "efd": s.field_voltage}, self._reference(s, 0.0))
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         vr, efd = b.limit("VR", b.state("vr"), ("VRMIN", "VRMAX")), b.state("efd")

@@ -1,4 +1,4 @@
-"""WECC's generic converter and its electrical control. Per unit on the rating, and seconds.
+"""WECC's generic grid-following converters. Per unit on the rating, and seconds.
 
 $[a, b]$ after a block marks non-windup limits, and a positive $I_q$ supplies reactive power.
 """
@@ -23,15 +23,57 @@ from .._model import (
     set_point,
     signed,
 )
-from .._nonlinear import clip, dead_band, nonzero, switch
+from .._nonlinear import clip
 from .._phasor import Phasor, Scalar
 
-_LEAST_VOLTAGE = 0.01
+LEAST_VOLTAGE = 0.01
 _STEEP = 1e3  # pu current per pu voltage: how the limit of LVPL ends above its breakpoint.
 _TRACKING = 1e-6  # s in which a converter's angle follows that of its bus, at 1 pu.
 
 
-class REGCA1(AbstractDiagram):
+def room(whole: Scalar, used: Scalar) -> Scalar:
+    """Return the other side of a circle, whose last 1e-3 pu is straight and not upright."""
+    left = whole**2 - used**2
+    return left / jnp.sqrt(clip(left, 1e-6, None))
+
+
+def within_circle(
+    b: Blocks, ip: Scalar, iq: Scalar, most: Scalar, active_first: Any
+) -> tuple[Scalar, Scalar]:
+    """Return the two currents within a circle. `active_first` is a choice."""
+    ip, iq = b.clip(ip, (-most, most)), b.clip(iq, (-most, most))
+    p, q = choose(
+        active_first, lambda yes: (most, room(most, ip)) if yes else (room(most, iq), most)
+    )
+    return b.clip(ip, (-p, p)), b.clip(iq, (-q, q))
+
+
+def ramp_limits(fastest: Scalar, command: Scalar) -> tuple[Scalar, Scalar]:
+    """Return the limits on a current's rate that keep its size from growing too fast."""
+    return jnp.where(command < 0, -fastest, -jnp.inf), jnp.where(command < 0, jnp.inf, fastest)
+
+
+def _reactive_rates(model: Any) -> tuple[Scalar, Scalar]:
+    rounding = by_precision(1e-9, 1e-6)
+    slowest = jnp.where((model.q0 < -rounding) & (model.Iqrmin < 0), model.Iqrmin, -jnp.inf)
+    return slowest, jnp.where((model.q0 > rounding) & (model.Iqrmax > 0), model.Iqrmax, jnp.inf)
+
+
+class AbstractFollowingConverter(AbstractDiagram):
+    """A converter whose angle `theta` follows that of its bus, as `REGCA1` describes."""
+
+    rotating: ClassVar = ("theta",)
+    internal: ClassVar = ("theta",)
+    role: ClassVar[Role] = "following"
+
+    def _follow(self, b: Blocks, s: Signals) -> Phasor:
+        """Drive the angle, and return the voltage in its frame."""
+        seen = s.voltage * Phasor.unit(b.state("theta")).conj()
+        b.drive("theta", abs(s.voltage) ** 6 * seen.imag, _TRACKING)
+        return seen
+
+
+class REGCA1(AbstractFollowingConverter):
     r"""A current source that follows the angle of its bus.
 
     $$\dot I_p = \min((I_{pcmd} - I_p) / T_g, R_{rpwr}), \qquad \dot I_q = (I_{qcmd} - I_q) / T_g,$$
@@ -73,9 +115,7 @@ class REGCA1(AbstractDiagram):
     )
     unused: ClassVar = {"Accel": 0.7}
     locks: ClassVar = ("Rrpwr",)
-    rotating: ClassVar = ("theta",)
-    internal: ClassVar = ("theta",)
-    role: ClassVar[Role] = "following"
+    example: ClassVar = "1 0.02 10 0.9 0.4 1.22 1.2 0.8 0.4 -1.3 0.02 0.7 99 -99 0.7"
 
     def _gain(self, v: Scalar) -> Scalar:
         return clip((v - self.Lvpnt0) / clip(self.Lvpnt1 - self.Lvpnt0, 1e-3, None), 0, 1)
@@ -108,123 +148,67 @@ class REGCA1(AbstractDiagram):
         if self.Lvplsw:
             most = self._ceiling(b.lag("measured", abs(s.voltage), self.Tfltr))
             ends = (-most, most)
-        ramp, charging = self.Rrpwr, s.ip_command < 0
-        speeds = jnp.where(charging, -ramp, -jnp.inf), jnp.where(charging, jnp.inf, ramp)
-        b.servo("ip", s.ip_command, self.Tg, speeds, ends)
-        rounding = by_precision(1e-9, 1e-6)
-        slowest = jnp.where((self.q0 < -rounding) & (self.Iqrmin < 0), self.Iqrmin, -jnp.inf)
-        fastest = jnp.where((self.q0 > rounding) & (self.Iqrmax > 0), self.Iqrmax, jnp.inf)
-        b.servo("iq", s.iq_command, self.Tg, (slowest, fastest))
-        seen = s.voltage * Phasor.unit(b.state("theta")).conj()
-        b.drive("theta", abs(s.voltage) ** 6 * seen.imag, _TRACKING)
+        b.servo("ip", s.ip_command, self.Tg, ramp_limits(self.Rrpwr, s.ip_command), ends)
+        b.servo("iq", s.iq_command, self.Tg, _reactive_rates(self))
+        self._follow(b, s)
         return {}
 
 
-class REECB1(AbstractDiagram):
-    r"""The electrical control of a solar plant. $V_f = V / (1 + s T_{rv})$.
+class REGCB1(AbstractFollowingConverter):
+    r"""A voltage behind `r + j x`, which drives the commanded currents. It suits a weak grid.
 
-    $$\dot P_o = \mathrm{clip}((P_{order} - P_o) / T_{pord}, dP_{min}, dP_{max})
-    [P_{MIN}, P_{MAX}], \qquad I_{pcmd} = P_o / V_f,$$
-    $$I_{qcmd} = i + \mathrm{clip}(K_{qv} \mathrm{dead}(V_{ref0} - V_f), I_{ql1}, I_{qh1}).$$
+    $I_p$ and $I_q$ follow their commands as in `REGCA1`, with no rules for low or high voltage. In
+    the frame of the angle $\theta$ that follows the bus:
 
-    Both commands lie within the circle `Imax`, and $I_{pcmd}$ is negative only if `PMIN` is.
-    Outside `Vdip` and `Vup`, $P_o$ and the states of
-    $i$ are frozen. A `Vref0` of zero is the starting voltage, `v0`.
+    $$E = \frac{V + Z (I_p - j I_q)}{1 + s T_e}, \qquad I = (E - V) / Z.$$
+
+    Both the commands and $I$ lie within the circle `Imax`.
 
     Attributes:
-        PFFLAG: The order $Q_c$ is the plant's (0), or `q_per_p` times $P / (1 + s T_p)$ (1).
-        QFLAG: $i$ is $Q_c / V_f$ through the lag `Tiq` (0), or
-            $(K_{vp} + K_{vi} / s)(V_c - V_f)$ (1).
-        VFLAG: $V_c$, within `VMIN` and `VMAX`, is $Q_c$ itself (0), or
-            $(K_{qp} + K_{qi} / s)(\mathrm{clip}(Q_c, Q_{Min}, Q_{Max}) - Q)$ (1).
-        PQFLAG: The reactive (0) or the active (1) current has priority.
-        remote: Whether $V_f$ is measured at the generator's `remote_bus`.
+        RateFlag: With 1, the lag `Tg` and the limit `Rrpwr` act on the power and not on $I_p$.
+        PQFlag: The reactive (0) or the active (1) current has priority.
+        r: With `x`, the source impedance, which `jg.read` takes from the `.raw` file.
     """
 
-    PFFLAG: int = flag(0, 1)
-    VFLAG: int = flag(0, 1)
-    QFLAG: int = flag(0, 1)
-    PQFLAG: int = choice(0, 1)
-    Vdip: Scalar = signed()
-    Vup: Scalar = signed()
-    Trv: Scalar = non_negative()
-    dbd1: Scalar = signed()
-    dbd2: Scalar = signed()
-    Kqv: Scalar = non_negative()
-    Iqh1: Scalar = limit()
-    Iql1: Scalar = limit()
-    Vref0: Scalar = non_negative()
-    Tp: Scalar = non_negative()
-    QMax: Scalar = limit()
-    QMin: Scalar = limit()
-    VMAX: Scalar = limit()
-    VMIN: Scalar = limit()
-    Kqp: Scalar = non_negative()
-    Kqi: Scalar = non_negative()
-    Kvp: Scalar = non_negative()
-    Kvi: Scalar = non_negative()
-    Tiq: Scalar = non_negative()
-    dPmax: Scalar = limit()
-    dPmin: Scalar = limit()
-    PMAX: Scalar = limit()
-    PMIN: Scalar = limit()
+    RateFlag: int = choice(0, 1)
+    PQFlag: int = choice(0, 1)
+    Tg: Scalar = non_negative()
+    Tfltr: Scalar = non_negative()
+    Iqrmax: Scalar = limit()
+    Iqrmin: Scalar = limit()
+    Rrpwr: Scalar = limit()
+    Te: Scalar = non_negative()
     Imax: Scalar = positive()
-    Tpord: Scalar = non_negative()
-    remote: bool = flag(False, True, default=False)
-    v0: Scalar = set_point()
-    q_per_p: Scalar = set_point()
+    r: Scalar = non_negative(default=0.0, kw_only=True)
+    x: Scalar = positive(default=0.15, kw_only=True)
+    q0: Scalar = set_point()
 
-    slot: ClassVar = "control"
-    record: ClassVar = (
-        "bus PFFLAG VFLAG QFLAG PQFLAG Vdip Vup Trv dbd1 dbd2 Kqv Iqh1 Iql1 Vref0 Tp QMax QMin "
-        "VMAX VMIN Kqp Kqi Kvp Kvi Tiq dPmax dPmin PMAX PMIN Imax Tpord"
-    )
-    locks: ClassVar = ("dPmax", "dPmin", "Vup")
-
-    def _voltage(self, s: Signals) -> Scalar:
-        return abs(s.remote_voltage if self.remote else s.voltage)
-
-    def _support(self, v: Scalar, v0: Scalar) -> Scalar:
-        short = dead_band(jnp.where(self.Vref0 == 0, v0, self.Vref0) - v, self.dbd1, self.dbd2)
-        return clip(self.Kqv * short, self.Iql1, self.Iqh1)
+    slot: ClassVar = "converter"
+    locks: ClassVar = ("Rrpwr",)
+    example: ClassVar = "0 0 0.02 0.02 99 -99 10 0.01 1.2"
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
-        v, power = self._voltage(s), s.voltage * s.injection.conj()
-        current = s.iq_command - self._support(v, v)
-        order = current * v if not self.QFLAG else power.imag if self.VFLAG else v
-        return Start(
-            {"iq": current, "vc": v},
-            {"v0": v, "q_per_p": order / nonzero(power.real)},
-            {"p_order": s.ip_command * v, "q_order": order},
-            (Limit("a current", abs(Phasor(s.ip_command, s.iq_command)), None, "Imax"),),
-        )
+        v, power = abs(s.voltage), s.voltage * s.injection.conj()
+        commands = {"ip_command": power.real / v, "iq_command": power.imag / v}
+        most = Limit("a current", abs(s.injection), None, "Imax")
+        return Start({"theta": s.voltage.angle()}, {"q0": power.imag}, commands, (most,))
 
-    def _reactive(self, b: Blocks, s: Signals, v: Scalar, most: Scalar, running: Scalar) -> Scalar:
-        power = s.voltage * s.injection.conj()
-        order = self.q_per_p * b.lag("power", power.real, self.Tp) if self.PFFLAG else s.q_order
-        if not self.QFLAG:
-            wanted = order / clip(v, _LEAST_VOLTAGE, None)
-            return b.servo("iq", wanted, self.Tiq, (None, None), running=running)
-        if self.VFLAG:
-            short = b.limit("a reactive power", order, ("QMin", "QMax")) - power.imag
-            vc = b.pi("vc", short, self.Kqp, self.Kqi * running, ("VMIN", "VMAX"))
-        else:
-            vc = b.limit("VC", order, ("VMIN", "VMAX"))
-        return b.pi("iq", vc - v, self.Kvp, self.Kvi * running, (-most, most))
+    def _current(self, b: Blocks, emf: Phasor, seen: Phasor) -> Phasor:
+        free = (emf - seen) / Phasor(self.r, self.x)
+        return Phasor(*within_circle(b, free.real, free.imag, self.Imax, self.PQFlag))
 
-    def _room(self, used: Scalar) -> Scalar:
-        """Return the other side of the circle, whose last 1e-3 pu is straight and not upright."""
-        left = self.Imax**2 - used**2
-        return left / jnp.sqrt(clip(left, 1e-6, None))
+    def outputs(self, x: Any, s: Signals) -> Named:
+        turn, b = Phasor.unit(x.theta), Blocks(self, {}, at_rest=False)
+        return {"injection": self._current(b, Phasor(x.ed, x.eq), s.voltage * turn.conj()) * turn}
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
-        v, terminal = b.lag("measured", self._voltage(s), self.Trv), abs(s.voltage)
-        running = switch(terminal - self.Vdip) * switch(self.Vup - terminal)
-        power = b.servo("po", s.p_order, self.Tpord, ("dPmin", "dPmax"), ("PMIN", "PMAX"), running)
-        charges = self.PMIN < 0
-        ip = b.clip(power / clip(v, _LEAST_VOLTAGE, None), (-self.Imax * charges, self.Imax))
-        most = choose(self.PQFLAG, lambda active: self._room(ip) if active else self.Imax)
-        iq = self._reactive(b, s, v, most, running) + self._support(v, self.v0)
-        iq = b.clip(iq, (-most, most))
-        room = choose(self.PQFLAG, lambda active: jnp.inf if active else self._room(iq))
-        return {"ip_command": b.clip(ip, (-room, room)), "iq_command": iq}
+        v = clip(b.lag("measured", abs(s.voltage), self.Tfltr), LEAST_VOLTAGE, None)
+        ip, iq = within_circle(b, s.ip_command, s.iq_command, self.Imax, self.PQFlag)
+        scale = choose(self.RateFlag, lambda power: v if power else 1.0)
+        ip = b.servo("ip", ip * scale, self.Tg, ramp_limits(self.Rrpwr, ip)) / scale
+        iq = b.servo("iq", iq, self.Tg, _reactive_rates(self))
+        seen = self._follow(b, s)
+        order = seen + Phasor(self.r, self.x) * Phasor(ip, -iq)
+        emf = Phasor(b.lag("ed", order.real, self.Te), b.lag("eq", order.imag, self.Te))
+        self._current(b, emf, seen)  # The solver is told here when its limits act.
+        return {}

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from .._blocks import Blocks
 from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._phasor import Scalar
-from ._exciter import AbstractRotatingExciter, reference
+from ._exciter import AbstractRotatingExciter
 
 
 class AbstractDCExciter(AbstractRotatingExciter):
@@ -47,7 +47,7 @@ class AbstractDCExciter(AbstractRotatingExciter):
         ceiling = jnp.where(self.KE == 0, self.VRMAX, 0)
         ke = jnp.where(self.KE == 0, (ceiling / 10 - self._saturated(efd)) / efd, self.KE)
         vr = ke * efd + self._saturated(efd)
-        return Start({"efd": efd}, {**reference(s, vr / self.KA), "ke": ke})
+        return Start({"efd": efd}, {**self._reference(s, vr / self.KA), "ke": ke})
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         efd = b.state("efd", None if self._lowest_field is None else (self._lowest_field, None))
@@ -64,6 +64,27 @@ class IEEET1(AbstractDCExciter):
     record: ClassVar = "TR KA TA VRMAX VRMIN KE TE KF TF switch E1 S1 E2 S2"
 
 
+class IEEET2(AbstractDCExciter):
+    r"""The IEEE type 2 exciter of 1968: `IEEET1` whose rate feedback is from the regulator.
+
+    That is $\frac{s K_F}{(1 + s T_F)(1 + s T_{F2})} V_R$. PSS/E calls `TF` TF1.
+    """
+
+    switch: Scalar = signed(default=0.0, kw_only=True)
+    TF2: Scalar = non_negative(kw_only=True)
+
+    record: ClassVar = "TR KA TA VRMAX VRMIN KE TE KF TF TF2 E1 S1 E2 S2"
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        efd = b.state("efd")
+        b._settle("vr", needed := self.ke * efd + self._saturated(efd))
+        vr = b.state("vr", ("VRMIN", "VRMAX"))
+        feedback = b.lag("lagged", b.derivative("feedback", vr, self.KF, self.TF), self.TF2)
+        b.drive("vr", self.KA * (self._error(b, s) - feedback) - vr, self.TA)
+        b.drive("efd", vr - needed, self.TE)
+        return {"field_voltage": efd}
+
+
 class AbstractCompensatedDCExciter(AbstractDCExciter):
     TB: Scalar = non_negative()
     TC: Scalar = non_negative()
@@ -76,6 +97,10 @@ class AbstractCompensatedDCExciter(AbstractDCExciter):
 
 class IEEEX1(AbstractCompensatedDCExciter):
     """The IEEE type 1 exciter of 1979, with the equations of `AbstractDCExciter`."""
+
+
+class EXDC1(AbstractCompensatedDCExciter):
+    """Another name for `IEEEX1`, which files that were converted from PSLF use."""
 
 
 class EXDC2(AbstractCompensatedDCExciter):

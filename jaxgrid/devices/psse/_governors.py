@@ -123,52 +123,69 @@ class HYGOV(AbstractDiagram):
         return {"mechanical_power": self.At * head * (flow - self.qNL) - self.Dturb * gate * w}
 
 
-class IEEEG1(AbstractDiagram):
-    r"""The IEEE type 1 steam turbine, on one shaft.
+class IEEEG2(AbstractDiagram):
+    r"""The IEEE type 2 hydro turbine.
 
-    $$\dot g = \mathrm{clip}\left(\frac{1}{T_3} \left(P_0 - K \frac{1 + s T_2}{1 + s T_1} w -
-    g\right), U_c, U_o\right) [P_{MIN}, P_{MAX}].$$
-
-    The valve $g$ passes the lags $T_4$ to $T_7$ in turn, and $P_m$ is the sum of their outputs
-    times $K_1$, $K_3$, $K_5$ and $K_7$. $P_0$ is `p_ref` over the sum of those four.
+    $$P_m = \frac{1 - s T_4}{1 + s T_4 / 2} \mathrm{clip}\left(p_{ref} -
+    \frac{K (1 + s T_2)}{(1 + s T_1)(1 + s T_3)} w, P_{MIN}, P_{MAX}\right).$$
     """
 
     K: Scalar = non_negative()
     T1: Scalar = non_negative()
     T2: Scalar = non_negative()
     T3: Scalar = non_negative()
+    PMAX: Scalar = limit()
+    PMIN: Scalar = limit()
+    T4: Scalar = non_negative()
+    p_ref: Scalar = set_point()
+
+    slot: ClassVar = "governor"
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        return Start({}, {"p_ref": s.mechanical_power + self.K * (s.speed - 1)})
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        droop = b.lag("servo", self.K * b.lead_lag("lead", s.speed - 1, self.T2, self.T1), self.T3)
+        gate = b.limit("a gate", self.p_ref - droop, ("PMIN", "PMAX"))
+        return {"mechanical_power": b.ratio_lead_lag("water", gate, -2.0, self.T4 / 2)}
+
+
+class IEEEG3(AbstractDiagram):
+    r"""The IEEE type 3 hydro turbine, with the permanent droop `sigma` and the temporary `delta`.
+
+    $$\dot g = \frac{1}{T_G (1 + s T_P)}[U_c, U_o] \left(\sigma (p_{ref} / a_{23} - g) - w -
+    \frac{s \delta T_R}{1 + s T_R} g\right) [P_{MIN}, P_{MAX}],$$
+    $$P_m = \frac{a_{23} + s (a_{11} a_{23} - a_{13} a_{21}) T_W}{1 + s a_{11} T_W} g.$$
+    """
+
+    TG: Scalar = positive()
+    TP: Scalar = non_negative()
     Uo: Scalar = limit()
     Uc: Scalar = limit()
     PMAX: Scalar = limit()
     PMIN: Scalar = limit()
-    T4: Scalar = non_negative()
-    K1: Scalar = signed()
-    T5: Scalar = non_negative()
-    K3: Scalar = signed()
-    T6: Scalar = non_negative()
-    K5: Scalar = signed()
-    T7: Scalar = non_negative()
-    K7: Scalar = signed()
+    sigma: Scalar = non_negative()
+    delta: Scalar = non_negative()
+    TR: Scalar = non_negative()
+    TW: Scalar = non_negative()
+    a11: Scalar = positive()
+    a13: Scalar = signed()
+    a21: Scalar = signed()
+    a23: Scalar = positive()
     p_ref: Scalar = set_point()
 
     slot: ClassVar = "governor"
-    record: ClassVar = "JBUS M K T1 T2 T3 Uo Uc PMAX PMIN T4 K1 K2 T5 K3 K4 T6 K5 K6 T7 K7 K8"
-    unused: ClassVar = {"M": "0"}
-    unsupported: ClassVar = {"with a second machine": "JBUS"}
     locks: ClassVar = ("Uo", "Uc")
 
-    def _share(self) -> Scalar:
-        return self.K1 + self.K3 + self.K5 + self.K7
-
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
-        return Start({}, {"p_ref": s.mechanical_power + self._share() * self.K * (s.speed - 1)})
+        p_ref = s.mechanical_power + self.a23 * (s.speed - 1) / nonzero(self.sigma)
+        return Start({"gate": s.mechanical_power / self.a23}, {"p_ref": p_ref})
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
-        droop = self.K * b.lead_lag("lead", s.speed - 1, self.T2, self.T1)
-        order = self.p_ref / self._share() - droop
-        steam, power = b.servo("valve", order, self.T3, ("Uc", "Uo"), ("PMIN", "PMAX")), 0.0
-        stages = (self.T4, self.K1), (self.T5, self.K3), (self.T6, self.K5), (self.T7, self.K7)
-        for number, (T, share) in enumerate(stages, 1):
-            steam = b.lag(f"stage{number}", steam, T)
-            power = power + share * steam
-        return {"mechanical_power": power}
+        gate = b.state("gate", ("PMIN", "PMAX"))
+        error = self.sigma * (self.p_ref / self.a23 - gate) - (s.speed - 1)
+        error = error - self.delta * (gate - b.lag("dashpot", gate, self.TR))
+        b.drive("gate", b.lag("pilot", error / self.TG, self.TP, ("Uc", "Uo")))
+        ratio = 1 - self.a13 * self.a21 / (self.a11 * self.a23)
+        water = b.ratio_lead_lag("water", gate, ratio, self.a11 * self.TW)
+        return {"mechanical_power": self.a23 * water}

@@ -8,12 +8,12 @@ from .._blocks import Blocks
 from .._choices import choice, choose
 from .._diagram import AbstractDiagram, flag
 from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
-from .._nonlinear import dead_band, switch
+from .._nonlinear import clip, dead_band, switch
 from .._phasor import Phasor, Scalar
 
 
 class REPCA1(AbstractDiagram):
-    r"""It orders active and reactive power from the unit's own output, $P + jQ$.
+    r"""It orders active and reactive power from the unit's own output or a branch's flow, $P + jQ$.
 
     $$Q_{order} = \frac{1 + s T_{ft}}{1 + s T_{fv}} (K_p + K_i / s)[Q_{min}, Q_{max}]
     \mathrm{clip}(\mathrm{dead}(e), e_{min}, e_{max}),$$
@@ -28,6 +28,7 @@ class REPCA1(AbstractDiagram):
         VCFlag: $V_m$ is $V + K_c Q$ (0), or $|V - (R_c + j X_c) I|$ (1).
         Fflag: With 0, $P_{order}$ is `p_ref`.
         remote: Whether voltage and frequency are those of the generator's `remote_bus`.
+        branch: With 1 it measures the generator's `metered_branch`, and with -1 the opposite flow.
         Tmeasure: The lag through which bus frequency is measured.
     """
 
@@ -63,6 +64,7 @@ class REPCA1(AbstractDiagram):
     Dup: Scalar = signed()
     remote: bool = flag(False, True, default=False)
     Tmeasure: Scalar = positive(default=0.04)
+    branch: int = flag(0, 1, -1, default=0, kw_only=True)
     p_ref: Scalar = set_point()
     q_ref: Any = set_point()
     v_ref: Any = set_point()
@@ -73,7 +75,10 @@ class REPCA1(AbstractDiagram):
         "dbd2 Qmax Qmin Kpg Kig Tp fdbd1 fdbd2 femax femin Pmax Pmin Tg Ddn Dup"
     )
     unused: ClassVar = {"circuit": "'0'"}
-    unsupported: ClassVar = {"on a branch's flow": "from to"}
+    example: ClassVar = (
+        "0 0 0 0 0 1 1 0.02 2 1 0 0.1 0.7 0 0 0.05 0.1 -0.1 0 0 0.44 -0.44 0.5 0.25 0.02 -0.0006 "
+        "0.0006 1 -1 1 0 0.1 20 0"
+    )
     locks: ClassVar = ("emax emin",)
 
     def __post_init__(self) -> None:
@@ -89,11 +94,20 @@ class REPCA1(AbstractDiagram):
     def _voltage(self, s: Signals) -> Phasor:
         return s.remote_voltage if self.remote else s.voltage
 
+    def _power(self, s: Signals) -> Phasor:
+        if not self.branch:
+            return s.voltage * s.injection.conj()
+        current = s.near_admittance * s.near_voltage + s.far_admittance * s.far_voltage
+        return s.near_voltage * current.conj() * (self.branch / s.rating)
+
     def _controlled(self, s: Signals) -> Scalar:
-        q = (s.voltage * s.injection.conj()).imag
+        q = self._power(s).imag
         if not self.RefFlag:
             return q
-        v, drop = self._voltage(s), Phasor(self.Rc, self.Xc) * s.injection
+        v, current = self._voltage(s), s.injection
+        if self.branch:
+            current = self._power(s).conj() * v / clip(abs(v), 0.01, None) ** 2
+        drop = Phasor(self.Rc, self.Xc) * current
         return choose(self.VCFlag, lambda drops: abs(v - drop) if drops else abs(v) + self.Kc * q)
 
     def _droop(self, deviation: Scalar) -> Scalar:
@@ -101,7 +115,7 @@ class REPCA1(AbstractDiagram):
         return jnp.where(low < 0, self.Ddn, self.Dup) * low
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
-        measured = (s.voltage * s.injection.conj()).real - self._droop(s.frame_speed - 1)
+        measured = self._power(s).real - self._droop(s.frame_speed - 1)
         set_points = {
             "p_ref": measured if self.Fflag else s.p_order,
             "v_ref" if self.RefFlag else "q_ref": self._controlled(s),
@@ -109,7 +123,7 @@ class REPCA1(AbstractDiagram):
         return Start({"q": s.q_order, "p": s.p_order}, set_points)
 
     def _active(self, b: Blocks, s: Signals) -> Scalar:
-        power = b.lag("power", (s.voltage * s.injection.conj()).real, self.Tp)
+        power = b.lag("power", self._power(s).real, self.Tp)
         droop = self._droop(b.frequency("angle", self._voltage(s), self.Tmeasure, s))
         error = b.limit("a power error", self.p_ref - power + droop, ("femin", "femax"))
         return b.lag("lagged", b.pi("p", error, self.Kpg, self.Kig, ("Pmin", "Pmax")), self.Tg)
@@ -117,7 +131,8 @@ class REPCA1(AbstractDiagram):
     def diagram(self, b: Blocks, s: Signals) -> Named:
         wanted = self.v_ref if self.RefFlag else self.q_ref
         error = wanted - b.lag("measured", self._controlled(s), self.Tfltr)
-        error = b.limit("an error", dead_band(error, self.dbd1, self.dbd2), ("emin", "emax"))
+        lower = jnp.where(self.dbd1 > 0, -self.dbd1, self.dbd1)
+        error = b.limit("an error", dead_band(error, lower, self.dbd2), ("emin", "emax"))
         running = switch(abs(self._voltage(s)) - self.Vfrz)
         q = b.pi("q", error, self.Kp, self.Ki * running, ("Qmin", "Qmax"))
         return {

@@ -169,77 +169,11 @@ class ST2CUT(AbstractDualStabiliser):
         return {"stabiliser_voltage": y * _cut_off(abs(s.voltage) - self.v0, self.VCL, self.VCU)}
 
 
-class AbstractPSS2(AbstractDualStabiliser):
-    r"""With the washouts $W_i = s T_{wi} / (1 + s T_{wi})$, which a time of zero bypasses:
+class IEE2ST(ST2CUT):
+    """`ST2CUT` that is cut off above the voltage `VCU` and below `VCL`, unless that one is zero."""
 
-    $$a = \frac{W_1 W_2}{1 + s T_6} u_1, \qquad b = \frac{K_{s2} W_3 W_4}{1 + s T_7} u_2,$$
-    $$y = K_{s1} \frac{(1 + s T_1)(1 + s T_3)}{(1 + s T_2)(1 + s T_4)}
-    \left(\left(\frac{1 + s T_8}{(1 + s T_9)^M}\right)^N (a + K_{s3} b) - b\right).$$
-    """
-
-    M: int = flag(*range(9))
-    N: int = flag(*range(5))
-    Tw1: Scalar = non_negative()
-    Tw2: Scalar = non_negative()
-    T6: Scalar = non_negative()
-    Tw3: Scalar = non_negative()
-    Tw4: Scalar = non_negative()
-    T7: Scalar = non_negative()
-    Ks2: Scalar = signed()
-    Ks3: Scalar = signed()
-    T8: Scalar = non_negative()
-    T9: Scalar = non_negative()
-    Ks1: Scalar = signed()
-    T1: Scalar = signed()
-    T2: Scalar = non_negative()
-    T3: Scalar = signed()
-    T4: Scalar = non_negative()
-    VSTMAX: Scalar = limit()
-    VSTMIN: Scalar = limit()
-
-    def _shaped(self, b: Blocks, u1: Scalar, u2: Scalar) -> Scalar:
-        u1 = b.washout("washout2", b.washout("washout1", u1, self.Tw1), self.Tw2)
-        u2 = b.washout("washout4", b.washout("washout3", u2, self.Tw3), self.Tw4)
-        second = self.Ks2 * b.lag("lag2", u2, self.T7)
-        y = b.lag("lag1", u1, self.T6) + self.Ks3 * second
-        for i in range(self.M * self.N):
-            y = b.lead_lag(f"ramp{i + 1}", y, 0.0 if i % self.M else self.T8, self.T9)
-        y = b.lead_lag("lead1", self.Ks1 * (y - second), self.T1, self.T2)
-        return b.lead_lag("lead2", y, self.T3, self.T4)
-
-
-_PSS2 = "code1 bus1 code2 bus2 M N Tw1 Tw2 T6 Tw3 Tw4 T7 Ks2 Ks3 T8 T9 Ks1 T1 T2 T3 T4"
-
-
-class PSS2A(AbstractPSS2):
-    """IEEE 421.5 type PSS2A: $V_s$ is the $y$ of `AbstractPSS2`, clipped."""
-
-    record: ClassVar = f"{_PSS2} VSTMAX VSTMIN"
-    locks: ClassVar = ("VSTMAX VSTMIN",)
-
-    def diagram(self, b: Blocks, s: Signals) -> Named:
-        y = self._shaped(b, self._input(b, s, "1"), self._input(b, s, "2"))
-        return {"stabiliser_voltage": clip(y, self.VSTMIN, self.VSTMAX)}
-
-
-class PSS2B(AbstractPSS2):
-    """`PSS2A` with clipped inputs, and $(1 + s T_{10}) / (1 + s T_{11})$ before its limit."""
-
-    T10: Scalar = signed()
-    T11: Scalar = non_negative()
-    VS1MAX: Scalar = limit()
-    VS1MIN: Scalar = limit()
-    VS2MAX: Scalar = limit()
-    VS2MIN: Scalar = limit()
-
-    record: ClassVar = f"{_PSS2} T10 T11 VS1MAX VS1MIN VS2MAX VS2MIN VSTMAX VSTMIN"
-    locks: ClassVar = ("VSTMAX VSTMIN", "VS1MAX VS1MIN", "VS2MAX VS2MIN")
-
-    def diagram(self, b: Blocks, s: Signals) -> Named:
-        u1 = clip(self._input(b, s, "1"), self.VS1MIN, self.VS1MAX)
-        u2 = clip(self._input(b, s, "2"), self.VS2MIN, self.VS2MAX)
-        y = b.lead_lag("lead3", self._shaped(b, u1, u2), self.T10, self.T11)
-        return {"stabiliser_voltage": clip(y, self.VSTMIN, self.VSTMAX)}
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        return Start({}, {"v0": 0.0})
 
 
 class STAB1(AbstractDiagram):
@@ -264,4 +198,33 @@ class STAB1(AbstractDiagram):
         y = self.K_T * (s.speed - 1 - b.lag("washout", s.speed - 1, self.T))
         y = b.ratio_lead_lag("lead1", y, self.T1_T3, self.T3)
         y = b.ratio_lead_lag("lead2", y, self.T2_T4, self.T4)
+        return {"stabiliser_voltage": clip(y, -self.HLIM, self.HLIM)}
+
+
+class STAB2A(AbstractDiagram):
+    r"""ASEA's stabiliser on electrical power.
+
+    $$V_s = \mathrm{clip}\left(-\left(\frac{s K_2 T_2}{1 + s T_2}\right)^3
+    \left(K_4 + \frac{K_3}{1 + s T_3}\right) \left(\frac{K_5}{1 + s T_5}\right)^2 P,
+    \pm H_{LIM}\right).$$
+    """
+
+    K2: Scalar = signed()
+    T2: Scalar = non_negative()
+    K3: Scalar = signed()
+    T3: Scalar = non_negative()
+    K4: Scalar = signed()
+    K5: Scalar = signed()
+    T5: Scalar = non_negative()
+    HLIM: Scalar = non_negative()
+
+    slot: ClassVar = "stabiliser"
+    locks: ClassVar = ("HLIM",)
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        y = -(s.voltage * s.injection.conj()).real
+        for number in (1, 2, 3):
+            y = self.K2 * (y - b.lag(f"washout{number}", y, self.T2))
+        y = self.K4 * y + self.K3 * b.lag("lag", y, self.T3)
+        y = self.K5 * b.lag("lag2", self.K5 * b.lag("lag1", y, self.T5), self.T5)
         return {"stabiliser_voltage": clip(y, -self.HLIM, self.HLIM)}

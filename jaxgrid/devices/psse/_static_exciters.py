@@ -6,14 +6,13 @@ import jax.numpy as jnp
 
 from .._blocks import Blocks
 from .._choices import choice, choose
-from .._diagram import AbstractDiagram
-from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
+from .._model import Named, Signals, Start, limit, non_negative, positive, signed
 from .._nonlinear import clip, switch
 from .._phasor import Scalar
-from ._exciter import AbstractExciter, reference
+from ._exciter import AbstractExciter, AbstractRegulator
 
 
-class AbstractSimpleExciter(AbstractDiagram):
+class AbstractSimpleExciter(AbstractRegulator):
     r"""$$E = \frac{K}{1 + s T_E}[E_{MIN}, E_{MAX}] \frac{1 + s T_A}{1 + s T_B}
     (V_{ref} - V + V_s).$$
 
@@ -27,10 +26,9 @@ class AbstractSimpleExciter(AbstractDiagram):
     TE: Scalar = non_negative()
     EMIN: Scalar = limit()
     EMAX: Scalar = limit()
-    v_ref: Scalar = set_point()
 
     def _regulated(self, b: Blocks, s: Signals) -> Scalar:
-        error = self.v_ref - abs(s.voltage) + s.stabiliser_voltage
+        error = self.v_ref - self._sensed(s) + s.stabiliser_voltage
         lead = b.ratio_lead_lag("lead", error, self.TA_TB, self.TB)
         return b.lag("efd", self.K * lead, self.TE, ("EMIN", "EMAX"))
 
@@ -38,10 +36,8 @@ class AbstractSimpleExciter(AbstractDiagram):
 class SEXS(AbstractSimpleExciter):
     """The simplified exciter: the field voltage is the $E$ of `AbstractSimpleExciter`."""
 
-    slot: ClassVar = "exciter"
-
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
-        return Start({}, reference(s, s.field_voltage / self.K))
+        return Start({}, self._reference(s, s.field_voltage / self.K))
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         return {"field_voltage": self._regulated(b, s)}
@@ -58,13 +54,11 @@ class SCRX(AbstractSimpleExciter):
     CSWITCH: int = choice(0, 1)
     rc_rfd: Scalar = non_negative()
 
-    slot: ClassVar = "exciter"
-
     def _supply(self, s: Signals) -> Scalar:
         return choose(self.CSWITCH, lambda fixed: 1.0 if fixed else abs(s.voltage))
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
-        return Start({}, reference(s, s.field_voltage / (self.K * self._supply(s))))
+        return Start({}, self._reference(s, s.field_voltage / (self.K * self._supply(s))))
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         conducting = jnp.where(self.rc_rfd > 0, switch(s.field_current), 1)
@@ -104,7 +98,7 @@ class EXST1(AbstractST1Exciter):
     locks: ClassVar = ("VIMAX VIMIN",)
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
-        return Start({"vr": s.field_voltage}, reference(s, s.field_voltage / self.KA))
+        return Start({"vr": s.field_voltage}, self._reference(s, s.field_voltage / self.KA))
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         vr, drop = b.state("vr"), self.KC * s.field_current
@@ -148,7 +142,7 @@ class ESST1A(AbstractST1Exciter):
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         va = s.field_voltage - self._added(s)
-        return Start({"va": va}, reference(s, va / self.KA + self._signal(s, 2)))
+        return Start({"va": va}, self._reference(s, va / self.KA + self._signal(s, 2)))
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         va, v, drop = b.state("va", ("VAMIN", "VAMAX")), abs(s.voltage), self.KC * s.field_current
@@ -157,3 +151,37 @@ class ESST1A(AbstractST1Exciter):
         b.drive("va", self.KA * b.lead_lag("lead1", order, self.TC1, self.TB1) - va, self.TA)
         floored = b.limit("VR", y, ("VRMIN", None), v)
         return {"field_voltage": b.limit("VR", floored + drop, (None, "VRMAX"), v) - drop}
+
+
+class ST5B(AbstractExciter):
+    r"""IEEE 421.5 type ST5B. The time constants for excitation limiters have no effect.
+
+    $$V_R = \frac{1 + s T_{C2}}{1 + s T_{B2}}[V_{RMIN}, V_{RMAX}]
+    \frac{1 + s T_{C1}}{1 + s T_{B1}}[V_{RMIN}, V_{RMAX}] K_R e, \qquad
+    E_{fd} = \frac{V_R - K_C I_{fd}}{1 + s T_1}[V V_{RMIN}, V V_{RMAX}].$$
+    """
+
+    TC1: Scalar = non_negative()
+    TB1: Scalar = non_negative()
+    TC2: Scalar = non_negative()
+    TB2: Scalar = non_negative()
+    KR: Scalar = positive()
+    VRMAX: Scalar = limit()
+    VRMIN: Scalar = limit()
+    T1: Scalar = non_negative()
+    KC: Scalar = non_negative()
+
+    record: ClassVar = (
+        "TR TC1 TB1 TC2 TB2 KR VRMAX VRMIN T1 KC TUC1 TUB1 TUC2 TUB2 TOC1 TOB1 TOC2 TOB2"
+    )
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        return Start(
+            {}, self._reference(s, (s.field_voltage + self.KC * s.field_current) / self.KR)
+        )
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        ends = "VRMIN", "VRMAX"
+        vr = b.limited_lead_lag("lead", self.KR * self._error(b, s), self.TC1, self.TB1, ends)
+        vr = b.limited_lead_lag("vr", vr, self.TC2, self.TB2, ends) - self.KC * s.field_current
+        return {"field_voltage": b.lag("efd", vr, self.T1, ends, abs(s.voltage))}

@@ -66,11 +66,17 @@ class Banks(Sequence[Bank]):
 
     Attributes:
         starting: The same in the order in which they are initialised.
+        metered: For each unit that measures a branch, that one's position and the end.
+        online: The varying field that tells which units are in service.
     """
 
     def __init__(self, units: Sequence[AssembledUnit], base_speed: float, structure: Any) -> None:
         """Group and describe the parts. `structure` stands for the units in the store."""
-        self._units, self._base_speed = units, base_speed
+        self._units, self._base_speed, self.online = units, base_speed, 0
+        place = {unit.name: i for i, unit in enumerate(units)}
+        self.metered = {
+            i: (place[u.metered[0]], u.metered[1]) for i, u in enumerate(units) if u.metered
+        }
         members: dict[Part, dict[int, tuple[int, ...]]] = {}
         for position, unit in enumerate(units):
             for part, choices in zip(unit.parts, unit.choices, strict=True):
@@ -190,6 +196,7 @@ class _Offer:
         for prefix in set().union(*prefixes):
             names = [f"{prefix}voltage", *[f"{prefix}injection"] * starting]
             has = np.array([prefix in own for own in prefixes])
+            names += [f"{prefix}admittance"] * (prefix in ("near_", "far_"))
             self.give(has, dict.fromkeys(names, Phasor(scalar, scalar)))
 
     def give(self, has: np.ndarray, signals: Mapping[str, Any]) -> None:

@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from ...common import StartError, is_known, raise_unless
 from ...compiling import collector_paused, compile_ahead
-from ...devices._loads import LOAD_KINDS, NettedGenerator
+from ...devices._loads import NettedGenerator, NettedUnit, load_fields
 from ..case import CaseRecords, InService
 from ..flow import (
     Topology,
@@ -39,12 +39,13 @@ _HINT = " If the case was solved with reactive limits, pass `reactive_limits=Tru
 class Options(NamedTuple):
     """The arguments of `Case.build`."""
 
-    loads: str
+    loads: Any
     lines: str
     unmodelled: str
     unsupported: str
     limits: str
     reactive_limits: bool
+    low_voltage: str
 
 
 def _modelled(case: CaseRecords, options: Options) -> InService:
@@ -64,13 +65,22 @@ def _modelled(case: CaseRecords, options: Options) -> InService:
             f"These generators have no dynamic model: {names}. Give each a `model` or a .dyr "
             "record, or pass `unmodelled='load'` to net them as negative load."
         )
+    if (links := [u.name for u in grid.units if u.model is None]) and options.unmodelled == "error":
+        problems.append(
+            f"These units have no dynamic model: {links[:_LISTED]}. Give each a `model` or a .dyr "
+            "record, or pass `unmodelled='load'` to keep their admittances."
+        )
     if len(bare) == len(grid.for_flow().generators) and not problems:
         problems.append("No generator has a dynamic model. Read a .dyr file with the network.")
     if problems:
         raise ValueError(" ".join(problems))
-    netted = NettedGenerator(**LOAD_KINDS[options.loads])
+    netted = NettedGenerator(**load_fields(options.loads, options.low_voltage))
     generators = [replace(g, model=netted) if g.model is None else g for g in grid.generators]
-    return grid._replace(generators=generators)
+    units = [
+        replace(u, model=u.model or NettedUnit(tuple(u.terminals), np.zeros((len(u.terminals), 2))))
+        for u in grid.units
+    ]
+    return grid._replace(generators=generators, units=units)
 
 
 def _at_reactive_limits(grid: InService, topology: Topology) -> InService:
@@ -95,7 +105,7 @@ def _values(layout: Layout, numbers: Mapping[str, Any]) -> Float[np.ndarray, " v
 def _assemble(case: CaseRecords, grid: InService, topology: Topology, options: Options) -> System:
     values, control = inputs_of(grid, topology)
     compile_ahead(partial(solve_power_flow, topology), values, control)
-    units, numbers = units_of(grid, options.loads, options.lines)
+    units, numbers = units_of(grid, load_fields(options.loads, options.low_voltage), options.lines)
     numbers |= {f"{bus.name}.angle": bus.angle for bus in grid.buses if bus.slack}
     numbers[OFFSET] = offset = (case.initial_frequency or case.frequency) - case.frequency
     bases = float(case.base_power), float(case.frequency)
@@ -125,7 +135,11 @@ def build_system(case: CaseRecords, options: Options) -> System:
     if options.reactive_limits:
         grid = _at_reactive_limits(grid, topology)
     static = any(load.model is None for load in grid.loads)
-    if options.lines == "dynamic" and options.loads == "power" and static:
+    if (
+        options.lines == "dynamic"
+        and load_fields(options.loads, "").get("exponent", 2) < 1
+        and static
+    ):
         warnings.warn(
             "With dynamic lines, loads of constant power are unstable: they act as a negative "
             "resistance on the lines' resonances. Give them a lag, as in "

@@ -23,7 +23,7 @@ from ._evaluation import Evaluation, Fields, Surroundings, gathered
 from ._layout import Layout
 from ._packing import join
 from ._paths import Positions
-from ._ports import FRAME_SIGNALS, Section
+from ._ports import ADDED, FRAME_SIGNALS, Section
 
 Vector: TypeAlias = Float[Array, " unknowns"]
 _LEAK = 1e-8  # pu to ground at each bus while anything is open, so that a dead bus reads zero.
@@ -70,6 +70,9 @@ def _units(
         for prefix, (units, _) in section.terminals.items()
         for j in (0, 1)
     ]
+    if any(bank.positions("output", ADDED) for bank in section.banks):
+        units = section.terminals[""].units  # They come first, since prefixes are sorted.
+        currents[:2] = [currents[j] + evaluation.signal(ADDED, j, units) for j in (0, 1)]
     slips = [
         (bank.units, evaluation.results(bank, "output", bank.positions("output", name))[0] - 1)
         for bank in section.banks

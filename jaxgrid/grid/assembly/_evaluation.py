@@ -4,12 +4,16 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from ...dae._indexing import take
+from ...devices._phasor import Phasor
 from ._banks import STARTING, Bank, Banks, Units
+
+_OF_BRANCH = "near_admittance", "far_admittance"
 
 Fields: TypeAlias = Sequence[Array]
 # Gives a leaf of a signal that no part gives, such as a terminal's voltage, for some units.
@@ -68,6 +72,22 @@ class Evaluation:
             return self._known.setdefault((bank, i), jnp.asarray(bank.choices[i]))
         return self.signal(i[0], i[1], bank.units, bank, group)
 
+    def _admittance(self, name: str, j: int, units: Units) -> Array:
+        """Return the current into some units' metered branches for 1 pu at one end, in MVA."""
+        branches, ends = np.array([self._banks.metered[i] for i in units.tolist()]).T
+        pieces = []
+        for bank in self._banks:
+            if (own := bank.has[branches]).any():
+                rows = np.searchsorted(bank.units, branches[own])
+                numbers = [take(self._fixed[field], rows) for field in bank.fields]
+                at_first = 1.0 * (ends[own] == _OF_BRANCH.index(name))
+                driven = Phasor(at_first, 0.0), Phasor(1 - at_first, 0.0)
+                model: Any = bank.part.rebuild(numbers, {})
+                both = [jax.tree.leaves(current)[j] for current in model.currents(*driven)[1:]]
+                pieces.append((units[own], -jnp.where(ends[own] == 0, *both)))
+        bases = self._around("rating", 0, branches)
+        return gathered(pieces, units) * bases * take(self._varying[self._banks.online], branches)
+
     def signal(
         self, name: str, j: int, units: Units, reader: Bank | None = None, group: str = "rate"
     ) -> Array:
@@ -76,7 +96,8 @@ class Evaluation:
         key = name, j, units.tobytes(), *(bank for bank, _ in givers)
         if key not in self._known:
             given = "handed" if group in STARTING else "output"
-            pieces = [(rest, self._around(name, j, rest))] if len(rest) else []
+            around = self._admittance if name in _OF_BRANCH else self._around
+            pieces = [(rest, around(name, j, rest))] if len(rest) else []
             for bank, _ in givers:
                 (array,) = self.results(bank, given, [bank.positions(given, name)[j]])
                 pieces.append((bank.units, array))

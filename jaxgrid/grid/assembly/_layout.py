@@ -66,6 +66,7 @@ class Layout:
 
         self.banks = Banks(units, self.base_speed, blueprint)
         self.values, self.local = Values(blueprint, units, self.banks), Packing()
+        self.banks.online = self.values.online
         for bank in self.banks:
             shapes = [leaf.shape for leaf in bank.leaves["start"]]
             bank.state_fields = [self.local.add(len(bank.units), *shape) for shape in shapes]

@@ -16,6 +16,7 @@ from ._units import AssembledUnit
 
 # By role, the output that counts towards the speed of the network frame.
 FRAME_SIGNALS = {"machine": "speed", "forming": "frequency"}
+ADDED = "added_injection"  # What a step-up transformer's ratio adds to its unit's current.
 
 
 class Terminals(NamedTuple):
@@ -45,6 +46,8 @@ def _pattern(banks: Banks, position: int, unit: AssembledUnit) -> Bool[np.ndarra
     for prefix, _ in unit.terminals:
         for j in (0, 1):
             needs = banks.signal_needs(f"{prefix}injection", j, units)
+            if not prefix and any(bank.positions("output", ADDED) for bank in own):
+                needs |= banks.signal_needs(ADDED, j, units)
             rows.append(((f"{prefix}voltage", j), 1, needs))
     speeds = [FRAME_SIGNALS[bank.model.role] for bank in own if bank.model.role in FRAME_SIGNALS]
     needs = frozenset().union(*(banks.signal_needs(name, 0, units) for name in speeds))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ...devices._loads import LOAD_KINDS, StaticLoad
+from ...devices._loads import StaticLoad
 from ...devices._model import Device
 from ...devices._network import DynamicLine, StaticBranch, StaticShunt
 from ...devices._parts import Part, take_apart
@@ -24,6 +24,8 @@ class AssembledUnit(NamedTuple):
         terminals: The prefix of each one's signals, and its position among the buses.
         choices: The values of each part's choices.
         inputs: The values of its record that the power flow reads and its model does not hold.
+        metered: A branch whose flow it measures, and at which end. Its buses are the terminals
+            `near_` and `far_`.
     """
 
     name: str
@@ -32,6 +34,7 @@ class AssembledUnit(NamedTuple):
     parts: tuple[Part, ...]
     choices: tuple[tuple[int, ...], ...]
     inputs: tuple[str, ...]
+    metered: tuple[str, int] | None = None
 
 
 class Blueprint(NamedTuple):
@@ -64,10 +67,10 @@ def _inputs(record: Any) -> tuple[str, ...]:
     return "r", "x", "b", *tap, *_if_any(record, _BRANCH_ENDS)
 
 
-def _usual_model(record: Any, values: dict[str, Any], loads: str, lines: str) -> Device:
+def _usual_model(record: Any, values: dict[str, Any], loads: dict, lines: str) -> Device:
     """Return the model of a record that has none. It holds the record's values itself."""
     if isinstance(record, Load):
-        return StaticLoad(**values, **LOAD_KINDS[loads])
+        return StaticLoad(**values, **loads)
     if isinstance(record, Shunt):
         return StaticShunt(**values)
     if lines == "static" or not isinstance(record, Line) or record.static:
@@ -106,7 +109,7 @@ def _described(grid: InService) -> Iterator[tuple[Any, Kind, list[int], dict[str
             buses = [bus for end in ends if (bus := getattr(record, end)) is not None]
             yield record, kind, buses, {key: getattr(record, key) for key in _inputs(record)}
     for unit in grid.units:
-        terminals = {name: unit.terminals[name] for name in unit.model.terminals}
+        terminals = {name: unit.terminals[name] for name in unit.model.terminals}  # pyright: ignore[reportOptionalMemberAccess]
         inputs = {f"{name}.{k}": getattr(t, k) for name, t in terminals.items() for k in "pq"}
         held = {name: t.v_set for name, t in terminals.items() if t.v_set is not None}
         inputs |= {f"{name}.source.v_set": v_set for name, v_set in held.items()}
@@ -114,10 +117,23 @@ def _described(grid: InService) -> Iterator[tuple[Any, Kind, list[int], dict[str
         yield unit, "other", [t.bus for t in terminals.values()], inputs
 
 
+def _metered(g: Generator, grid: InService, lines: str) -> tuple[Any, int]:
+    """Return a generator's metered branch, and 1 if it is measured at its second bus."""
+    for b in grid.branches:
+        names = b.name, f"branch_{b.to_bus}_{b.from_bus}_{b.circuit}"
+        static = lines == "static" or not isinstance(b, Line) or b.static
+        if g.metered_branch in names and b.model is None and static:
+            return b, names.index(g.metered_branch)
+    raise ValueError(
+        f"{g.name}.metered_branch is {g.metered_branch!r}, which is no static branch in service "
+        "without a model of its own. Name another."
+    )
+
+
 def units_of(
-    grid: InService, loads: str, lines: str
+    grid: InService, loads: dict[str, Any], lines: str
 ) -> tuple[tuple[AssembledUnit, ...], dict[str, Any]]:
-    """Return the units, and their numbers by path. `loads` and `lines` are as in `Case.build`."""
+    """Return the units, and their numbers by path. `loads` holds the fields of a `StaticLoad`."""
     at = {bus.number: i for i, bus in enumerate(grid.buses)}
     units, numbers = [], {}
     for record, kind, buses, inputs in _described(grid):
@@ -137,6 +153,12 @@ def units_of(
             values[path] = value
         prefixes = _prefixes(name, model, len(buses))
         terminals = tuple(zip(prefixes, (at[bus] for bus in buses), strict=True))
-        units.append(AssembledUnit(name, kind, terminals, parts, choices, tuple(inputs)))
+        metered = None
+        if getattr(record, "metered_branch", None) is not None:
+            branch, end = _metered(record, grid, lines)
+            ends = (branch.from_bus, branch.to_bus)[:: 1 - 2 * end]
+            terminals += ("near_", at[ends[0]]), ("far_", at[ends[1]])
+            metered = branch.name, end
+        units.append(AssembledUnit(name, kind, terminals, parts, choices, tuple(inputs), metered))
         numbers.update(values)
     return tuple(units), numbers

@@ -18,11 +18,14 @@ from ._records import (
     buses_of,
 )
 from ._relays import GeneratorRelay, LoadRelay, covering, keys_for
+from ._settings import Converter, DCLine, Regulation, SourceImpedance
 
 __all__ = [
     "Branch",
     "Bus",
     "CaseRecords",
+    "Converter",
+    "DCLine",
     "Generator",
     "GeneratorRelay",
     "InService",
@@ -30,7 +33,9 @@ __all__ = [
     "Load",
     "LoadRelay",
     "RecordError",
+    "Regulation",
     "Shunt",
+    "SourceImpedance",
     "Terminal",
     "ThreeWindingTransformer",
     "Transformer",

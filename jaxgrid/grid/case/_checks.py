@@ -47,13 +47,16 @@ def _fault(record: Any, name: str, buses: set[int]) -> str | None:
         elif field.type in (float, float | None):
             scalar = type(value) is not float and np.asarray(value, object).ndim == 0
             number = np.asarray(value).item() if scalar else value
-            unbounded = key in ("q_min", "q_max") and number == field.default
+            unbounded = key in ("q_min", "q_max", "p_min", "p_max") and number == field.default
             if not isinstance(number, Real) or not (math.isfinite(number) or unbounded):
                 problem = ", but must be a finite number"
             elif key in _POSITIVE and number <= 0:
                 problem = ", but must be positive"
         if problem:
             return f"{name}.{key} is {value!r}{problem}."
+    held = getattr(getattr(record, "regulation", None), "bus", None)
+    if held is not None and held not in buses:
+        return f"{name}.regulation holds bus {held}, which is not among the case's buses."
     if isinstance(record, Unit):
         return _fault_of_unit(record, buses)
     if isinstance(record, Branch) and record.from_bus == record.to_bus:
@@ -79,7 +82,8 @@ def _fault(record: Any, name: str, buses: set[int]) -> str | None:
 def _fault_of_unit(unit: Unit, buses: set[int]) -> str | None:
     if not isinstance(unit.name, str) or unit.name in ("frame", "grid"):
         return f"A Unit cannot be named {unit.name!r}. Give it another name, as text."
-    names, given = getattr(unit.model, "terminals", ()), unit.terminals
+    given = unit.terminals
+    names = tuple(given) if unit.model is None else getattr(unit.model, "terminals", ())
     if not names:
         return f"The model of {unit.name!r} has no `terminals`. Name them in its class."
     if not isinstance(given, Mapping) or set(given) != set(names):

@@ -113,7 +113,8 @@ def edited(records: list[Any], params: Mapping[str, Any]) -> list[Any]:
                 change = {name: value}
             by_name[unit] = replace(record, **change)
             if path.endswith(".model"):
-                places = {k: place for k, place in places.items() if not k.startswith(f"{unit}.")}
+                for old in _places(record).keys() - _places(replace(record, model=None)).keys():
+                    del places[old]
                 places |= _places(by_name[unit])
     return list(by_name.values())
 

@@ -107,6 +107,7 @@ def _legs(t: ThreeWindingTransformer, star: int) -> list[Branch]:
             x=w.x,
             ratio=w.ratio,
             shift=w.shift,
+            ratings=w.ratings,
             g_from=0 if i else t.g,
             b_from=0 if i else t.b,
             label="_".join(["branch", *buses[i:], *buses[:i], t.circuit]),

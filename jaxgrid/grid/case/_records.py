@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
 from ...devices._model import Device
+from ._settings import DCLine, Regulation, SourceImpedance
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Bus:
         base_kv: Its nominal voltage, kV, or zero if unknown. Nothing is computed from it.
         label: Its name in the file that it came from.
         in_service: If false, whatever is connected to it is out of service too.
+        area: With `zone` and `owner`, the numbers by which it and its generators can be chosen.
     """
 
     number: int
@@ -28,6 +30,9 @@ class Bus:
     base_kv: float = 0.0
     label: str = ""
     in_service: bool = True
+    area: int = field(default=1, compare=False)
+    zone: int = field(default=1, compare=False)
+    owner: int = field(default=1, compare=False)
 
     @property
     def name(self) -> str:
@@ -49,6 +54,10 @@ class Generator:
             proportion. A bus has the mean weight of its units.
         q_min: With `q_max`, the limits that `reactive_limits=True` enforces.
         remote_bus: The bus whose voltage its model sees as `remote_voltage`.
+        metered_branch: A static branch whose flow its plant controller measures. The name starts
+            with the bus at which that is measured, as in `"branch_8_7_1"` for the end at bus 8.
+        p_min: With `p_max`, the limits that `Case.shift_generation` keeps to.
+        source: The impedances in its `.raw` record, which `jg.write_raw` writes back.
     """
 
     bus: int
@@ -65,6 +74,10 @@ class Generator:
     remote_bus: int | None = None
     id: str = "1"
     in_service: bool = True
+    metered_branch: str | None = None
+    p_min: float = field(default=-math.inf, compare=False)
+    p_max: float = field(default=math.inf, compare=False)
+    source: SourceImpedance | None = field(default=None, compare=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -108,6 +121,7 @@ class Shunt:
 
     Attributes:
         model: Its dynamics, per unit on the system base, if it is not to keep that admittance.
+        regulation: How a power flow with `switched_shunts=True` moves `b`.
     """
 
     bus: int
@@ -117,6 +131,7 @@ class Shunt:
     id: str = "1"
     in_service: bool = True
     model: Device | None = None
+    regulation: Regulation | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:
@@ -131,6 +146,7 @@ class Branch:
         g_from: With `b_from`, an admittance to ground at the first bus that is switched with the
             branch, such as a line reactor or a magnetising branch. Likewise `g_to` and `b_to`.
         model: Its dynamics, per unit on the system base, with a terminal at each of its buses.
+        ratings: MVA, as RATEA, RATEB and so on. Zero is none.
     """
 
     from_bus: int
@@ -146,6 +162,7 @@ class Branch:
     circuit: str = "1"
     in_service: bool = True
     model: Device | None = None
+    ratings: tuple[float, ...] = field(default=(), compare=False)
 
     @property
     def name(self) -> str:
@@ -165,10 +182,15 @@ class Line(Branch):
 
 @dataclass(frozen=True, kw_only=True)
 class Transformer(Branch):
-    """A static branch behind an ideal `ratio` and phase `shift` (rad) at its first bus."""
+    """A static branch behind an ideal `ratio` and phase `shift` (rad) at its first bus.
+
+    Attributes:
+        regulation: How a power flow with `taps=True` moves one of the two.
+    """
 
     ratio: float = 1.0
     shift: float = 0.0
+    regulation: Regulation | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -182,6 +204,7 @@ class Winding:
     ratio: float = 1.0
     shift: float = 0.0
     in_service: bool = True
+    ratings: tuple[float, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -238,25 +261,29 @@ class Unit:
 
     Attributes:
         name: The start of its paths, as in `link.T` and `link.rectifier.p`.
-        model: Its dynamics, per unit on the system base.
+        model: Its dynamics, per unit on the system base. A power flow needs none.
         terminals: One for each name in the model's `terminals`.
         ties: Lines between its terminals' buses that stand for its inside in the power flow. Their
             currents count towards the `injection` that the model starts from.
+        line: For an HVDC link from a `.raw` file, its record.
     """
 
     name: str
-    model: Device
+    model: Device | None
     terminals: Mapping[str, Terminal] = field(hash=False)
     _: KW_ONLY
     in_service: bool = True
     ties: tuple[Line, ...] = ()
+    line: DCLine | None = field(default=None, compare=False, repr=False)
 
 
 def buses_of(record: object, measured: bool = False) -> list[int]:
-    """Return the numbers of the buses that a record is connected to, and perhaps those it measures."""
+    """Return the buses that a record is connected to, and perhaps those that it measures."""
     if isinstance(record, Unit):
         return [terminal.bus for terminal in record.terminals.values()]
     if isinstance(record, ThreeWindingTransformer):
         return [winding.bus for winding in record.windings]
     keys = "number", "bus", "from_bus", "to_bus", *["remote_bus"] * measured
-    return [bus for key in keys if (bus := getattr(record, key, None)) is not None]
+    metered = getattr(record, "metered_branch", None) if measured else None
+    ends = [int(number) for number in metered.split("_")[1:3]] if metered else []
+    return [bus for key in keys if (bus := getattr(record, key, None)) is not None] + ends

@@ -3,6 +3,7 @@
 from ._dispatch import supported, within_limits
 from ._network import Control, Network, Topology, column, inputs_of, topology_of
 from ._newton import solve_power_flow
+from ._regulation import settled_regulators
 from ._result import PowerFlow, Solved, Verdict
 from ._stored import warn_of_odd_voltages
 
@@ -15,6 +16,7 @@ __all__ = [
     "Verdict",
     "column",
     "inputs_of",
+    "settled_regulators",
     "solve_power_flow",
     "supported",
     "topology_of",

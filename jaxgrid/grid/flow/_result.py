@@ -75,6 +75,7 @@ class PowerFlow(eqx.Module):
         p: Each generator's active power.
         q: Each generator's reactive power.
         ok: Whether it converged, and not to the low-voltage solution.
+        adjusted: By path, the taps and the shunts that it has moved, for `Case.set`.
     """
 
     buses: tuple[str, ...] = eqx.field(static=True)
@@ -84,6 +85,7 @@ class PowerFlow(eqx.Module):
     p: Float[Array, " generators"]
     q: Float[Array, " generators"]
     ok: Bool[Array, ""]
+    adjusted: dict[str, float] = eqx.field(default_factory=dict)
 
     @property
     def voltage(self) -> Complex[Array, " buses"]:
