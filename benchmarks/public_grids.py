@@ -32,11 +32,12 @@ def disturbances(case: jg.Case) -> tuple[str, str]:
 
 def run(system: jg.System, bus: str, unit: str, fault: Any, trip: Any, **more: Any) -> jg.Solution:
     events = [jg.BusFault(bus, fault, fault + CLEAR), jg.TripGenerator(unit, trip)]
-    return jg.simulate(system, more.pop("ts", TS), events, outputs=OUTPUTS, throw=False, **more)
+    more |= {"outputs": OUTPUTS, "max_angle": 2 * np.pi, "throw": False}
+    return jg.simulate(system, more.pop("ts", TS), events, **more)
 
 
 def gradient_error(system: jg.System, bus: str, unit: str) -> float:
-    """Of the speeds' and voltages' squared swing over 2 s after the fault, in all inertias' scale."""
+    """Of the speeds' squared swing over 2 s after the fault, in a scale on all inertias."""
     inertias = {k: x for k, x in system.get("gen_*.H").items() if not k.startswith(f"{unit}.")}
 
     def swing(scale: Any, **more: Any) -> Any:
@@ -48,11 +49,16 @@ def gradient_error(system: jg.System, bus: str, unit: str) -> float:
     return abs(float(jax.grad(swing)(1.0) * 2 * STEP / (ends[0] - ends[1])) - 1)
 
 
-def row(folder: Path, gradient: bool) -> list[str]:
+def row(folder: Path, gradient: bool, rerated: bool) -> list[str]:
     case = jg.read(folder / "case.raw", folder / "case.dyr")
+    if rerated:
+        needed = {g.name: 1.2 * abs(g.p + 1j * g.q) * case.base_power for g in case.generators}
+        case = case.set(
+            {f"{g.name}.rating": max(g.rating, needed[g.name]) for g in case.generators}
+        )
     system, grid = case.build(**OPTIONS), case._in_service()
     bus, unit = disturbances(case)
-    flat, fault = (run(system, bus, unit, at, np.inf) for at in (np.inf, 0.0))
+    flat, fault = jax.block_until_ready([run(system, bus, unit, t, np.inf) for t in (np.inf, 0.0)])
     started = time.perf_counter()
     trip = jax.block_until_ready(run(system, bus, unit, np.inf, 0.0))
     took, values = time.perf_counter() - started, np.asarray(flat[OUTPUTS])
@@ -69,6 +75,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--no-gradient", action="store_true")
+    parser.add_argument("--rerate", action="store_true", help="raise each MBASE above its output")
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     jg.speed_up_compiles()
@@ -76,7 +83,10 @@ def main() -> None:
     titles = [*COLUMNS, "Trip, s", "Gradient's error"]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for name in args.names or sorted(x.parent.name for x in args.folder.glob("*/case.dyr")):
-        print(f"| {' | '.join(row(args.folder / name, not args.no_gradient))} |", flush=True)
+        print(
+            f"| {' | '.join(row(args.folder / name, not args.no_gradient, args.rerate))} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

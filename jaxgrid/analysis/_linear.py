@@ -111,7 +111,7 @@ def _masked(jacobian: Array, algebraic: Array) -> Array:
 def linearise(
     system: System, inputs: tuple[str, ...], outputs: tuple[str, ...], with_frame: bool
 ) -> StateSpace:
-    """Return the model. The frame's angle and the tallies drive no state, so only outputs need them."""
+    """Return the model. The frame's angle and the tallies drive no state, only outputs."""
     require_float64("A linear model")
     layout, names = system._layout, np.array(system._layout.unknown_names)
     if len(names) > _MAX_UNKNOWNS:

@@ -73,7 +73,7 @@ class AbstractDiagram(AbstractModel[Any]):
 
     @classmethod
     def typical(cls, **changes: Any) -> Self:
-        """Return the model with typical values, and any changes. They describe no real equipment."""
+        """Return the model with typical values, and any changes. They are no real plant's."""
         if cls.example is None:
             raise ValueError(f"{cls.__name__} has no typical values. Give it each of its own.")
         given = dict(zip(cls.record.split(), map(float, cls.example.split()), strict=True))

@@ -140,7 +140,7 @@ class NettedGenerator(AbstractLoad):
 
 
 class NettedUnit(AbstractModel[None]):
-    """A `Unit` without dynamics: each terminal keeps the admittance that the power flow gives it."""
+    """A `Unit` without dynamics: each terminal keeps the admittance that it starts with."""
 
     names: tuple[str, ...] = eqx.field(static=True)
     admittances: Any = eqx.field(metadata={"kind": "set_point"})

@@ -1,7 +1,8 @@
 """Timers, latches and memories for block diagrams, as states with continuous equations.
 
-A condition is a number from 0 to 1, and each of these switches within a few milliseconds. The solver
-then needs no event of its own, and a result has derivatives in the thresholds and the delays.
+A condition is a number from 0 to 1, and each of these switches within a few milliseconds. The
+solver then needs no event of its own, and a result has derivatives in the thresholds and the
+delays.
 """
 
 from collections.abc import Sequence

@@ -14,9 +14,9 @@ class StepUpState(NamedTuple):
 class StepUp(AbstractModel[StepUpState]):
     """The RT, XT and GTAP of a PSS/E generator record, per unit on the unit's rating.
 
-    The unit's other parts see the terminal voltage $V / t + (r + j x) I_t$, where $t$ is the `ratio`
-    and $I_t$ is $t$ times the current into the bus. The power flow ignores the transformer, and the
-    unit's `active_power` and `reactive_power` are those at the terminal.
+    The unit's other parts see the terminal voltage $V / t + (r + j x) I_t$, where $t$ is the
+    `ratio` and $I_t$ is $t$ times the current into the bus. The power flow ignores the transformer,
+    and the unit's `active_power` and `reactive_power` are those at the terminal.
     """
 
     r: Scalar = non_negative()

@@ -1,4 +1,4 @@
-"""The parts that stand in the empty slots of a wind turbine, and hold its signals as they started."""
+"""Stand-ins for the empty slots of a wind turbine, which hold its signals as they started."""
 
 from typing import ClassVar
 

@@ -1,7 +1,8 @@
 """The two sides of a cut as small linear models, balanced in the loop that they close together.
 
 Balancing one side by itself would keep the modes that it has with its terminals' voltages held,
-which the grid does not have. The Gramians here are those of the whole grid, summed over frequencies.
+which the grid does not have. The Gramians here are those of the whole grid, summed over
+frequencies.
 """
 
 from collections.abc import Iterator
@@ -134,7 +135,7 @@ class Linearised:
         return side.unknowns[self._mass[side.unknowns] > 0]
 
     def project(self, side: Side, right: Matrix, left: Matrix) -> Matrix:
-        """Return `[[A, B], [C, D]]` for the states `right @ z`, whose rates `left.T` turns into z's."""
+        """Return `[[A, B], [C, D]]` for the states `right @ z`, with rates projected by `left.T`."""
         mass, k = self._mass[side.unknowns], len(side.unknowns)
         inputs, algebraic = side.rows.shape[1] - k, np.flatnonzero(mass == 0)
         columns = np.zeros((k + inputs, right.shape[1] + inputs))

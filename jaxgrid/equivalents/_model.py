@@ -22,7 +22,7 @@ class Weights(eqx.Module):
     hidden: Float[Array, "2*width arguments"]
     mixing: Float[Array, "results width"]
 
-    def __call__(self, v: Float[Array, "arguments *runs"]) -> Float[Array, "results *runs"]:
+    def __call__(self, v: Float[Array, " arguments *runs"]) -> Float[Array, " results *runs"]:
         values, gates = jnp.split(self.hidden @ v, 2)
         return self.linear @ v + self.mixing @ (values * jnp.tanh(gates))
 
@@ -47,9 +47,10 @@ class NeuralEquivalent(AbstractModel[EquivalentState]):
 
     Attributes:
         network: $f$.
-        H: Their stored energy over the system base, s. It only weighs the unit in the network frame.
+        H: Their stored energy over the system base, s. It only weighs the unit in the network
+            frame.
         trained_at: The terminals' voltages in training, with the real parts first.
-        ranges: The largest $|V e^{-j\delta} - v_0|$ of each terminal in training, and that of $|z|$.
+        ranges: The largest $|V e^{-j\delta} - v_0|$ of each terminal in training, and $|z|$.
         buses: The names of its terminals.
         holds_frame: Whether it replaces an infinite bus, and so keeps $\delta$ still.
     """

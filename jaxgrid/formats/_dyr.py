@@ -37,7 +37,7 @@ def target_of(record: DyrRecord, slot: str) -> Any:
 class _Reader:
     def __init__(self, case: Case, layouts: Mapping[str, RecordLayout], report: Report) -> None:
         self._layouts, self._report = layouts, report
-        self.generators = GeneratorBuilder(case._in_service(), report)
+        self.generators = GeneratorBuilder(case._in_service(), case.base_power, report)
         names = [record.name for record in (*case.generators, *case.units)]
         self._names: dict[Any, Any] = {x.upper(): x for x in names} | {x: x for x in names}
         self._names |= {key: key for load in case.loads for key in keys_for(load, "model")}

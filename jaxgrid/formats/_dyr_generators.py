@@ -11,13 +11,15 @@ from ._dyr_report import Report
 
 _NEEDS = {"stabiliser": "exciter", "plant": "control"}
 _OF_TURBINE = ("torque", "drive_train", "aerodynamics", "pitch")
+_OVERLOAD = 5
 _PLACEHOLDER = 1.0  # pu; a converter's ZX of this or more is what files hold when it is not used.
 
 
 class GeneratorBuilder:
     """It makes the models of the generators of one network."""
 
-    def __init__(self, grid: InService, report: Report) -> None:
+    def __init__(self, grid: InService, base_power: float, report: Report) -> None:
+        self._base_power = base_power
         self._report, self._buses = report, {bus.number for bus in grid.buses}
         self.running = {g.name for g in grid.generators}
         ends = [(b.from_bus, b.to_bus, b.circuit) for b in grid.branches]
@@ -116,6 +118,13 @@ class GeneratorBuilder:
                 self._report.note(what, head.record, g.name)
         elif isinstance(model := head.machine(source), dict):
             model = d.SynchronousGenerator(**model, **parts)
+        if (
+            abs(g.p) * self._base_power > _OVERLOAD * g.rating
+            and head.values.get("H")
+            and g.name in self.running
+        ):
+            what = "these give over five times their MBASE, so their values may be on another base"
+            self._report.note(what, head.record, g.name)
         x2 = head.values.get("x2")
         if (
             x2

@@ -40,7 +40,9 @@ def as_built_in(record: DyrRecord, layouts: Mapping[str, RecordLayout]) -> DyrRe
     if user:
         first = 10 + (record.model == "USRLOD")
         if len(cells) < first:
-            raise record.error(f"a {record.model} needs {first - 4} numbers after {record.text(3)}.")
+            raise record.error(
+                f"a {record.model} needs {first - 4} numbers after {record.text(3)}."
+            )
         counts = record.integer(6, "NI"), record.integer(7, "NC")
         if sum(counts) != len(cells) - first:
             raise record.error(

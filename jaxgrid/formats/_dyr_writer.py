@@ -60,7 +60,7 @@ def _changes(old: DyrRecord, record: Written) -> list[tuple[Any, Any]]:
         value = value.strip("'") if isinstance(value, str) else value
         if value is None or value == before.get(name, old.text(i)):
             continue
-        if cell is None or len(cell[0].cells) == 1 and cell[0].line == old.first.line:
+        if cell is None or (len(cell[0].cells) == 1 and cell[0].line == old.first.line):
             raise old.error(f"this leaves out {name}, which has changed. Add it to the record.")
         changes.append((cell, value))
     return changes

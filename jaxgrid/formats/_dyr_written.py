@@ -25,7 +25,7 @@ class Written(NamedTuple):
     paths: set[str]
 
     def targets(self) -> list[Any]:
-        """Return whom a record in a file may be for, if it is to cover this owner. The first is exact."""
+        """Return the scopes of the records that would cover this owner. The first is exact."""
         of_load = isinstance(self.owner, Load)
         return [*keys_for(self.owner, "model")] if of_load else [self.owner.name.upper()]
 

@@ -79,7 +79,8 @@ def _revision(header: Fields, text: str, first_bus: Fields | None) -> int:
     revision = header.integer(2, "REV", 0) or (int(stated[1]) if stated else by_shape)
     if revision not in _SECTIONS:
         raise header.error(
-            f"the revision is {revision or 'not given'}, but must be 23, or 30 to 36. Save the case in "
+            f"the revision is {revision or 'not given'}, but must be 23, or 30 to 36. "
+            "Save the case in "
             "one of those, or write its revision in the third field."
         )
     return revision

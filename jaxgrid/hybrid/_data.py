@@ -48,7 +48,7 @@ def resting_rows(record: Record, steady: float) -> int:
 
 
 def standardised(signals: Sequence[tuple[Any, Any, int]], least: Any) -> tuple[Responses, Scales]:
-    """Take each record's inputs, outputs and number of rows at rest, and the outputs' least scales."""
+    """Take each record's inputs, outputs and rows at rest, and the outputs' least scales."""
     lengths = np.array([len(inputs) for inputs, _, _ in signals])
     tables, scales = [], []
     for side, kind in enumerate(("input", "output")):

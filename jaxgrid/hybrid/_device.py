@@ -73,7 +73,7 @@ def _source_impedance(records: Sequence[Record]) -> complex:
 def _forming_signals(
     record: Record, frequency: float, rows: int, impedance: complex
 ) -> tuple[Any, Any, int]:
-    """Return the two currents, the inner voltage's magnitude and frequency, and the rows at rest."""
+    """Return the two currents, the inner voltage's magnitude and frequency, and rows at rest."""
     voltage, current = _phasors(record)
     inner = voltage + impedance * current
     slip = np.gradient(np.unwrap(np.angle(inner))) / (2 * np.pi * frequency * record.dt)
@@ -127,7 +127,8 @@ class NeuralDevice(AbstractLearned):
             records: The inputs are the voltage's magnitude, pu, and angle, rad. The outputs are
                 the active and the reactive power, pu of the unit's rating.
             frequency: The nominal frequency, Hz.
-            forming: Whether it forms a grid. Its impedance is found from the records' sudden changes.
+            forming: Whether it forms a grid. Its impedance is found from the records' sudden
+                changes.
         """
         found, more = as_records(records, states=states, width=width, steps=steps), {}
         pairs = [(r, frequency, resting_rows(r, steady)) for r in found]

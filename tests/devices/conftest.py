@@ -1,4 +1,5 @@
 from dataclasses import replace
+from fnmatch import fnmatch
 
 import equinox as eqx
 import jax
@@ -38,7 +39,8 @@ def transfer_function(started):
         ((A, B), (C, D)), rates = eqx.filter_jit(jax.jacfwd(equations, (0, 1), has_aux=True))(
             x0, 0.0
         )
-        np.testing.assert_allclose(rates, 0, atol=1e-10)
+        drifts = [any(fnmatch(name, x) for x in model.tallies) for name in start.state._fields]
+        np.testing.assert_allclose(np.where(drifts, 0, rates), 0, atol=1e-10)
         masses = model.mass()
         mass = np.diag([masses.get(name, 1.0) for name in start.state._fields])
         return np.array([C @ np.linalg.solve(z * mass - A, B) + D for z in s])

@@ -55,6 +55,8 @@ CANNOT_BE_ZERO = listed("""
     GAST: AT
     GGOV1: Ldref
     IEEEST: A3
+    ESAC8B DC4B: KP
+    GENTPJ1: xq1
 """)
 # A zero in these switches a part of the model off or on, so the response jumps there.
 SWITCHES = listed("""
@@ -74,20 +76,33 @@ SWITCHES = listed("""
     PSS2A PSS2B: T2 T4 T9 Tw1 Tw2 Tw3 Tw4
     REECB1: Vref0
     REPCA1: Tfv
+    IEEET2 EXDC1 ESAC8B DC4B: E1 E2 S1 S2
+    IEEET2 EXDC1: KE
+    EXDC1: TB
+    ESAC8B DC4B: KI
+    ST5B: TB1 TB2
+    GENTPJ1: s10 s12 Tq1
+    IEESGO: T3
+    IEEEG2: T1
+    WSIEG1: T1 GV2 GV3 GV4 PGV2 PGV3 PGV4
+    IEE2ST: T3 T6 T8 VCU VCL
+    PSS2C: T2 T4 T9 T13 Tw1 Tw2 Tw3 Tw4 PSSON PSSOFF
 """)
 # Near zero these act through a limit or a dead band, and are linear only within the noise.
 KINKED = listed("""
     ESST1A: TF
     GGOV1: Aset R db
-    STAB1: HLIM
+    STAB1 STAB2A: HLIM
+    WSIEG1: db1 db2
     REECB1: dbd1 dbd2
     REPCA1: dbd1 dbd2 fdbd1 fdbd2
 """)
 # A servo's time is at least 0.1 ms and a derivative's 1 µs, so their differences start there.
-LEAST = dict.fromkeys(listed("GGOV1: Tact\nIEEEG1: T3\nREECB1: Tiq Tpord\nREGCA1: Tg"), 1e-4)
-LEAST |= dict.fromkeys(listed("IEEEST: T6\nST2CUT: T4\nEXPIC1: TF1\nGGOV1: Tdgov"), 1e-6)
+LEAST = dict.fromkeys(listed("GGOV1: Tact\nIEEEG1 WSIEG1: T3\nREECB1: Tiq Tpord\nREGCA1: Tg"), 1e-4)
+LEAST |= dict.fromkeys(listed("IEEEST: T6\nST2CUT IEE2ST: T4\nEXPIC1: TF1\nGGOV1: Tdgov"), 1e-6)
 LEAST |= dict.fromkeys(listed("IEEET1 IEEEX1 EXDC2 ESDC2A EXAC1 EXAC2 ESAC1A EXST1: TF"), 1e-6)
 
+LEAST |= dict.fromkeys(listed("IEEET2 EXDC1 DC4B: TF\nESAC8B DC4B: TD"), 1e-6)
 
 # The units with fast states are apart, since their short steps would slow the rest.
 FAMILIES = [
@@ -98,7 +113,7 @@ FAMILIES = [
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def case(request, root, tmp_path_factory):
-    buses = range(1, 24) if request.param == "PSS/E" else range(1, 1 + len(OTHERS))
+    buses = range(1, 31) if request.param == "PSS/E" else range(1, 1 + len(OTHERS))
     sections = [
         [*(f"{n},'',230,2" for n in buses), "99,'',230,3"],
         [f"{n},'1',1,1,1,10,2" for n in buses],
@@ -113,7 +128,9 @@ def case(request, root, tmp_path_factory):
     raw.write_text("0,100,33\n\n\n" + "".join("\n".join([*rows, "0\n"]) for rows in sections) + "Q")
     dyr = root / "tests" / "data" / "every_model.dyr"
     if request.param == "PSS/E":
-        assert all(f"'{model}'" in dyr.read_text() for model in record_layouts())
+        slots = "machine", "exciter", "governor", "stabiliser", "compensator"
+        models = [name for name, layout in record_layouts().items() if layout.slot in slots]
+        assert all(f"'{model}'" in dyr.read_text() for model in models)
         return jg.read(raw, dyr)
     models = {f"gen_{n}_1.model": model for n, model in enumerate(OTHERS, 1)}
     return jg.read(raw).set(models | {"gen_99_1.model": d.IdealSource(r=0, x=1)})

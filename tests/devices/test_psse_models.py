@@ -3,7 +3,7 @@
 Each is made from its values in the order of its record, so that order is under test too.
 """
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -81,6 +81,7 @@ AC2 = 200 * lag(0.03) * lead(0.3, 0.5)
 KP = 4.5 * np.exp(1j * np.radians(10))
 COMPOUND = supply(KP, 0.5, 0.08)
 PIC = closed(3 * (0.8 + 1 / S) * lead(0.2, 0.3) * lag(0.05), 0.02 * S * lag(0.7) * lag(0.1))
+ROTATING = 0.9 + curve(EFD)[1] + 0.5 * S
 EXCITERS = [
     (f"IEEET1 0.02 60 0.05 7 -7 0.9 0.5 0.04 0.8 0 {CURVE}", "V", dc()),
     (
@@ -90,7 +91,7 @@ EXCITERS = [
     ),
     *(
         (f"{name} {DC}", "V", dc(lead(0.2, 0.4)))
-        for name in ("IEEEX1", "EXDC2", "ESDC1A", "ESDC2A")
+        for name in ("IEEEX1", "EXDC1", "EXDC2", "ESDC1A", "ESDC2A")
     ),
     ("ESDC1A 0 60 0 0 0.2 7 -7 0.9 0 0 0 0 0 0 0 0", "V", -60 / 0.9 + 0 * S),
     (
@@ -123,6 +124,31 @@ EXCITERS = [
         PIC * supply(5, 0.6) / (0.9 + curve(EFD)[1] + 0.4 * S),
     ),
     ("EXPIC1 0.02 3 0.8 5 -5 0.3 0.2 0.05 5 -5 0.02 0.7 0.1 9 0 1 0 0 0 0 0 0 0 0", "Vs", PIC),
+    (
+        f"IEEET2 0.02 60 0.05 7 -7 0.9 0.5 0.04 0.8 0.3 {CURVE}",
+        "V",
+        -lag(0.02) * closed(60 * lag(0.05), 0.04 * S * lag(0.8) * lag(0.3)) / ROTATING,
+    ),
+    *(
+        (
+            f"ESAC8B 0.02 40 {ki} 5 0.03 2 0.05 9 -9 0.5 0.9 {CURVE}",
+            "V",
+            -lag(0.02) * 2 * (40 + ki / S + 5 * S * lag(0.03)) * lag(0.05) / ROTATING,
+        )
+        for ki in (14, 0)
+    ),
+    (
+        f"DC4B 1 1 0.02 40 14 5 0.03 9 -9 2 0.05 0.9 0.5 0.04 0.8 0 {CURVE}",
+        "Vs",
+        closed(
+            2.04 * (40 + 14 / S + 5 * S * lag(0.03)) * lag(0.05) / ROTATING, 0.04 * S * lag(0.8)
+        ),
+    ),
+    (
+        "ST5B 0.02 0.8 6 0.08 0.01 200 5 -4 0.004 0.1 2 10 0.1 0.05 0.1 2 0.08 0.08",
+        "V",
+        -lag(0.02) * 200 * lead(0.8, 6) * lead(0.08, 0.01) * lag(0.004),
+    ),
     ("SCRX 0.1 10 100 0.05 -4 5 1 10", "V", -100 * lead(1, 10) * lag(0.05)),
     ("SCRX 0.1 10 100 0.05 -4 5 0 0", "V", EFD / abs(V) - 102 * lead(1, 10) * lag(0.05)),
 ]
@@ -142,6 +168,7 @@ def ggov1(select, flag, base):
 
 
 STAGES = lag(0.25) * (0.3 + lag(5) * (0.35 + lag(0.4) * (0.25 + lag(0.2) * 0.15)))
+STEAM = "0 0 25 0.2 0.1 0.15 0.1 -0.15 1 0.3 0.25 0.3 0 5 0.35 0 0.4 0.25 0 0.2 0.15 0"
 GOVERNORS = [
     *(ggov1(*choice) for choice in ((1, 1, 1), (-1, 0, 0.9), (-2, 0, 1), (0, 1, 1.2))),
     (
@@ -159,6 +186,29 @@ GOVERNORS = [
         "IEEEG1 0 0 25 0.2 0.1 0.15 0.1 -0.15 1 0.3 0.25 0.3 0 5 0.35 0 0.4 0.25 0 0.2 0.15 0",
         "w",
         -25 * lead(0.1, 0.2) * lag(0.15) * STAGES,
+    ),
+    *(
+        (f"WSIEG1 {STEAM} 0 0 0 {points} 0", "w", -25 * lead(0.1, 0.2) * lag(0.15) * STAGES * slope)
+        for points, slope in (
+            ("0 " * 10, 1),
+            ("0 0 0.4 0.5 0.8 0.9 1 1 0 0", 1),
+            ("0 0 1 1.2" + " 0" * 6, 1.2),
+        )
+    ),
+    (
+        "IEESGO 0.1 0.05 0.2 0.3 7 0.4 20 0.7 0.45 1 0",
+        "w",
+        -20
+        * lag(0.1)
+        * lead(0.05, 0.2)
+        * lag(0.3)
+        * (0.3 + 0.7 * lag(7) * (0.55 + 0.45 * lag(0.4))),
+    ),
+    ("IEEEG2 20 50 5 1 1.2 0 1.5", "w", -20 * lead(5, 50) * lag(1) * lead(-1.5, 0.75)),
+    (
+        "IEEEG3 0.2 0.04 0.2 -0.2 1 0 0.05 0.3 5 1.2 0.5 1 1.5 1.1",
+        "w",
+        -closed(lag(0.04) / (0.2 * S), 0.05 + 1.5 * S * lag(5)) * (1.1 - 0.95 * 1.2 * S) * lag(0.6),
     ),
 ]
 
@@ -179,6 +229,36 @@ STABILISERS = [
     (f"ST2CUT 1 0 3 0 {ST2.format(5)}", "w", 15 * lag(0.03) * 5 * S * SHAPE),
     (f"ST2CUT 1 0 3 0 {ST2.format(5)}", "P", -0.3 * lag(0.1) * 5 * S * SHAPE),
     (f"ST2CUT 1 0 0 0 {ST2.format(0)}", "w", 15 * lag(0.03) * SHAPE),
+    (
+        f"IEE2ST 1 0 0 0 {ST2.format(5).removesuffix('0.1 -0.1')} 1.2 0.8",
+        "w",
+        75 * lag(0.03) * S * SHAPE,
+    ),
+    (
+        "STAB2A 1.1 4 2 1.5 0.5 0.9 0.02 0.05",
+        "P",
+        -((4.4 * S * lag(4)) ** 3) * (0.5 + 2 * lag(1.5)) * (0.9 * lag(0.02)) ** 2,
+    ),
+    *(
+        (
+            "PSS2C 1 0 3 0 2 1 2 0 0.03 2 0 2 0.3 1 0.2 0.1 9 0.2 0.05 0.3 0.1 0.1 0.2 1 -1 "
+            "9 -9 1 -1 "
+            f"0.4 0.3 {on} 0.1 0 0",
+            "w",
+            acts
+            * 18
+            * S
+            * lag(2)
+            * lag(0.03)
+            * lead(0.2, 0.1)
+            * lag(0.1)
+            * lead(0.2, 0.05)
+            * lead(0.3, 0.1)
+            * lead(0.1, 0.2)
+            * lead(0.4, 0.3),
+        )
+        for on, acts in ((0.2, 1), (-1, 1), (0.9, 0))
+    ),
     ("IEEEST 1 0 0 0 0 0 0 0 0 0 0 0 0 4 7 0.1 -0.1 0 0", "w", 7 * lag(4)),
     ieeest(2, "angle", S * lag(0.04) / (120 * np.pi)),
     ieeest(3, "P", 1, (0, 0, 0.05, 0.001, 0.03, 0.004)),
@@ -189,14 +269,68 @@ STABILISERS = [
 
 REECB1 = "0.9 1.1 0.02 0 0 2 1 -1 0 0.05 1 -1 1.2 0.8 0.3 0.5 4 9 0.03 9 -9 2 0 1.5 0.04"
 REPCA1 = "0.02 3 4 0.1 0.2 0.7 0 0 0 1 -1 0 0 1 -1 0.5 2 0.25 0 0 1 -1 2 0 0.1 20 20"
+REECA1 = (
+    "0.9 1.1 0.02 0 0 2 1 -1 0 0.2 0.1 0.5 0.05 1 -1 1.2 0.8 0.3 0.5 4 9 0.1 0.03 9 -9 2 0 1.5 0.04"
+)
+TABLES, NO_TABLES = " 0.2 0.5 0.6 1.3 0 0 0 0  0.2 0 0.6 0.4 0.9 1.4 0 0", " 0" * 16
+WIND = {"generator_speed": 1.0, "running": 1.0, "speed_reference": 1.0, "turbine_speed": 1.0}
+WIND |= {"power_order": POWER.real, "ordered_power": 0.7, "speed_exponent": 0.0, "pitch_angle": 5.0}
+DRIVES |= {name: lambda u, name=name: {name: WIND[name] + u} for name in WIND}
+SHAFT = 2 * 4 * 1 * (2 * np.pi * 1.8) ** 2 / 5 / S + 1.5
+OWN = 2 * 4 * S + POWER.real, 2 * 1 * S - POWER.real + 0.3  # Of each mass, for its own speed.
 CONVERTERS = [
+    (
+        f"REECA1 0 0 0 0 0 0 {REECA1}{NO_TABLES}",
+        "V",
+        "iq_command",
+        -lag(0.02) * 0.3 / 1.02 * lag(0.03),
+    ),
+    (f"REECA1 0 0 0 1 0 1 {REECA1}{TABLES}", "V", "iq_command", -lag(0.02) * (4 + 9 / S)),
+    (f"REECA1 0 0 0 0 1 0 {REECA1}{NO_TABLES}", "generator_speed", "ip_command", 0.7 * lag(0.04)),
+    (
+        f"REECC1 0 0 0 1 1 {REECB1}{TABLES} 999 0.5 0.9 0.1",
+        "V",
+        "iq_command",
+        -lag(0.02) * (6 + 9 / S),
+    ),
+    (
+        "WTTQA1 1 1.9 0.5 0.04 60 2 0 0.2 1 0.4 1 0.6 1 0.8 1 0",
+        "P",
+        "power_order",
+        -(1.9 + 0.5 / S) * lag(0.04),
+    ),
+    (
+        "WTTQA1 0 1.9 0.5 0.04 60 2 0 0.2 1 0.4 1 0.6 1 0.8 1 0",
+        "generator_speed",
+        "power_order",
+        1.9 + 0.5 / S + POWER.real,
+    ),
+    (
+        "WTPTA1 25 150 30 3 0.2 0.3 27 -1 10 -10",
+        "turbine_speed",
+        "pitch_angle",
+        (150 + 25 / S) * lag(0.3),
+    ),
+    (
+        "WTPTA1 25 150 30 3 0.2 0.3 27 -1 10 -10",
+        "ordered_power",
+        "pitch_angle",
+        (0.2 * (150 + 25 / S) + 3 + 30 / S) * lag(0.3),
+    ),
+    (
+        "WTDTA1 5 0.3 0.8 1.8 1.5",
+        "P",
+        "generator_speed",
+        -1 / (OWN[1] + 1 / (1 / SHAFT + 1 / OWN[0])),
+    ),
+    ("WTDTA1 5 0.3 0 0 0", "P", "generator_speed", -1 / (10 * S + 0.3)),
     (f"REECB1 0 0 0 0 0 {REECB1}", "V", "iq_command", -lag(0.02) * (2 + 0.3 / 1.02 * lag(0.03))),
     (f"REECB1 0 0 0 1 1 {REECB1}", "V", "iq_command", -lag(0.02) * (2 + 4 + 9 / S)),
     (f"REECB1 0 1 0 0 0 {REECB1}", "P", "iq_command", 0.3 / POWER.real * lag(0.05) * lag(0.03)),
     (f"REPCA1 0 0 0 0 1 1 1 {REPCA1}", "V", "q_order", -lag(0.02) * (3 + 4 / S) * lead(0.1, 0.2)),
     (f"REPCA1 0 0 0 0 0 0 1 {REPCA1}", "P", "p_order", -lag(0.25) * (0.5 + 2 / S) * lag(0.1)),
 ]
-ORDERS = {"ip_command": 0.7, "iq_command": 0.3, "p_order": 0.7, "q_order": 0.3}
+ORDERS = {"ip_command": 0.7, "iq_command": 0.3, "p_order": 0.7, "q_order": 0.3} | WIND
 CASES = [
     (record, drive, output, expected)
     for output, rows in (
@@ -213,6 +347,37 @@ def test_transfer_function(transfer_function, case):
     record, drive, output, expected = case
     found = transfer_function(made(record), TERMINAL | ORDERS, DRIVES[drive], output, S)
     np.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+def test_a_compensated_exciter_measures_behind_its_impedance(transfer_function):
+    exciter = replace(made("SEXS 0.1 10 100 0.05 -4 5"), RC=0.02, XC=0.1)
+    found = transfer_function(exciter, TERMINAL, DRIVES["P"], "field_voltage", S)
+    sensed, moved = V + (0.02 + 0.1j) * CURRENT, (0.02 + 0.1j) * V / abs(V) ** 2
+    slope = (moved * np.conj(sensed)).real / abs(sensed)
+    np.testing.assert_allclose(found, -slope * 100 * lead(1, 10) * lag(0.05), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ("CSVGN1 20 0.1 0.3 0.2 1 0.01 0 1 0 120", -20 * lead(0.1, 0.2) * lead(0.3, 1) * lag(0.01)),
+        (
+            "CSVGN5 0 0.01 0.15 0.1 4 0.2 0.3 400 0 1 1 -1 -1 0.05 0.15",
+            -400 * lag(0.01) * lead(0.1, 4) * lead(0.2, 0.3) * lag(0.05),
+        ),
+    ],
+)
+def test_a_static_var_compensator(transfer_function, record, expected):
+    found = transfer_function(made(record), TERMINAL, DRIVES["V"], "susceptance", S)
+    np.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+def test_a_statcom(transfer_function):
+    model = made("CSTATT 0.1 0.1 0.2 0.3 25 0.03 1 -1 1.2 1.2 0.2 1.3 0.1 0.5")
+    forward = 25 * lead(0.1, 0.2) * lead(0.1, 0.3) / S
+    current = -(forward + 1) / (0.1 + 0.03 * forward)
+    found = transfer_function(model, TERMINAL, DRIVES["V"], "susceptance", S)
+    np.testing.assert_allclose(found, current / 1.02 - POWER.imag / 1.02**3, rtol=1e-7)
 
 
 def test_plant_droop(transfer_function):
@@ -274,6 +439,46 @@ def test_in_a_dip_the_current_limit_holds_and_the_states_freeze(moved, priority,
     found = moved(f"REECB1 0 0 0 0 {priority} {REECB1}", {"measured": 0.4}, **signals)
     assert (found["ip_command"], found["iq_command"]) == pytest.approx((ip, iq))
     assert found["po"] == found["iq"] == 0
+
+
+@pytest.mark.parametrize(
+    ("v", "left", "ip", "iq"),
+    [
+        (0.4, 0.0, 0.2, 0.9),  # In a dip both tables limit.
+        (1.02, 0.455, 0.1, 0.5),  # 0.05 s after it, both holds last.
+        (1.02, 0.205, 0.1, 0.3),
+        (1.02, 0.0, 0.7, 0.3),
+    ],
+)
+def test_reeca1_in_a_dip_and_after_it(moved, v, left, ip, iq):
+    states = {"measured": v, "dip_timer": left, "kept": 0.1}
+    found = moved(f"REECA1 0 0 0 0 0 0 {REECA1}{TABLES}", states, voltage=d.Phasor(v, 0.0))
+    assert (found["ip_command"], found["iq_command"]) == pytest.approx((ip, iq))
+
+
+@pytest.mark.parametrize(
+    ("soc", "order", "ip"), [(0.5, -0.51, -0.5), (0.9, -0.51, 0), (0.1, 0.51, 0)]
+)
+def test_a_battery_stops_when_full_or_empty(moved, soc, order, ip):
+    record = f"REECC1 0 0 0 0 0 {REECB1.replace('2 0 1.5', '2 -2 1.5')}{NO_TABLES} 100 0.5 0.9 0.1"
+    found = moved(record, {"soc": soc, "po": order})
+    assert (found["ip_command"], found["soc"]) == pytest.approx((ip, -POWER.real / 100))
+
+
+def test_wsieg1_s_dead_band_backlash_and_blocked_valve(moved):
+    record, valve = f"WSIEG1 {STEAM} 0.001 0 0.02{' 0' * 10} 0", POWER.real / 1.05
+    assert moved(record, speed=1.0009)["lead"] == 0
+    assert moved(record, speed=1.003)["lead"] == pytest.approx(25 * 0.002)
+    assert moved(record, {"valve": valve + 0.019})["play"] == 0
+    assert moved(record, {"valve": valve + 0.03})["play"] == pytest.approx(0.01)
+    blocked = record.replace("1 0.3 0.25", "0 0.3 0.25")[:-1] + "2"
+    assert moved(blocked, {"valve": valve + 0.1})["play"] == 0
+
+
+def test_pitch_spills_wind(moved):
+    assert moved("WTARA1 0.007 2", pitch_angle=10.0)["mechanical_power"] == pytest.approx(
+        POWER.real - 0.56
+    )
 
 
 @pytest.mark.parametrize(

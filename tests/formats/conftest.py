@@ -13,7 +13,7 @@ def raw_text():
 
     def text(revision=33, **changes):
         old, new, rates = revision == 30, revision >= 34, ",0" * (12 if revision >= 34 else 3)
-        nreg, name = "0," * (revision == 35), ",'L 1/2'" * new
+        nreg, name = "0," * (revision >= 35), ",'L 1/2'" * new
 
         def bus(number, kv, kind, shunt="0,0"):
             return (
@@ -40,10 +40,13 @@ def raw_text():
             **{key: [] for key in ("area", "hvdc", "vsc", "correction", "multi_terminal")},
             **{key: [] for key in ("multi_section", "zone", "transfer", "owner", "facts")},
             "switched_shunt": [
-                "4,'1',1,0,1,1.1,0.9,0,0,100,'',5" if revision == 35 else f"4,{switched},5"
+                "4,'1',1,0,1,1.1,0.9,0,0,100,'',5" if revision >= 35 else f"4,{switched},5"
             ],
         } | changes
         order = [k for k in sections if (k != "switch" or new) and (k != "fixed_shunt" or not old)]
+        if revision == 36:
+            sections |= {"droop": ["'Off',0"], "rating_set": ["'Breakers','',1,2"]}
+            order[3:4] = "droop", "generator", "rating_set"
         if old:
             order.insert(order.index("correction"), order.pop())
         lines = [f"0,100,{revision},0,0,50 / saved today", "It's a title, with / in it", ""]

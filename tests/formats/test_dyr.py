@@ -90,12 +90,12 @@ def test_faults_are_named_by_line(read, old, new, message):
 
 
 def test_all_that_lacks_a_model_is_named_in_one_error(read):
-    more = "1 'WSIEG1' 1 1 2 /\n2 'WSIEG1' G1 1 /\n4 'CLODBL' A 1 /\n9 'GENCLS' 1 3 0 /\n"
+    more = "1 'WEHGOV' 1 1 2 /\n2 'WEHGOV' G1 1 /\n4 'CLODBL' A 1 /\n9 'GENCLS' 1 3 0 /\n"
     with pytest.warns(UserWarning) as caught:
         case = read(TEXT.replace("2 'GENCLS' 'G1' 3 0 /", "") + more)
     told = "\n".join(str(warning.message) for warning in caught)
     assert "GENCLS of gen_9_1 (line 11)" in told and "TGOV1 of gen_2_G1 (line 6)" in told
-    lacking = r"WSIEG1 \(2 records, from line 8\); CLODBL \(1 record, line 10\)"
+    lacking = r"WEHGOV \(2 records, from line 8\); CLODBL \(1 record, line 10\)"
     with pytest.raises(ValueError, match=rf"{lacking}.*'drop'.*'gen_2_G1'.*'load'"):
         case.build()
     assert re.search(lacking, case.summary())
@@ -106,9 +106,9 @@ def test_all_that_lacks_a_model_is_named_in_one_error(read):
 
 def test_an_unknown_record_beside_a_unit_that_is_out_of_service_is_told(read):
     with pytest.warns(UserWarning) as caught:
-        case = read(TEXT + "2 'CLODBL' G2 59.3 0.1 0.05 /\n2 'WSIEG1' G2 1 /\n")
+        case = read(TEXT + "2 'CLODBL' G2 59.3 0.1 0.05 /\n2 'WEHGOV' G2 1 /\n")
     assert case.unsupported_models == ("CLODBL (1 record, line 8)",)
-    assert "out of service: WSIEG1 of gen_2_G2 (line 9)" in str(caught[0].message)
+    assert "out of service: WEHGOV of gen_2_G2 (line 9)" in str(caught[0].message)
 
 
 def test_a_limit_of_zero_that_locks_a_signal_is_told(read):
@@ -130,10 +130,10 @@ def test_a_public_file_with_commas_and_a_rare_governor(reference_dir):
     path = reference_dir / "readers" / "case9_GENROU_ESST1A_WSIEG1.dyr"
     sizes = Counter((record.model, len(record.cells) - 3) for record in dyr_records(path))
     assert sizes == {("GENROU", 14): 3, ("ESST1A", 20): 3, ("WSIEG1", 36): 3}
-    with pytest.warns(UserWarning, match=r"WSIEG1 \(3 records"):
-        case = jg.read(reference_dir / "matpower" / "case9.m", path)
+    case = jg.read(reference_dir / "matpower" / "case9.m", path)
     for unit in (g.model for g in case.generators):
         assert (unit.shaft.H, unit.machine.s10, unit.machine.s12) == (3, 0.067, 0.579)
+        assert isinstance(unit.governor, jg.devices.psse.WSIEG1)
 
 
 @pytest.mark.filterwarnings("error")

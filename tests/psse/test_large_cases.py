@@ -1,5 +1,7 @@
 """Two large public cases with every model in them."""
 
+import runpy
+
 import numpy as np
 import pytest
 
@@ -38,3 +40,31 @@ def test_2000_buses(reference_dir):
         system = case.build(unmodelled="load", limits="widen", reactive_limits=True)
     drift, sol = rest_and_trip(case, system, 10, rtol=1e-4, atol=1e-4)
     assert drift < 1e-12 and jg.nadir(sol) == pytest.approx(59.82, abs=0.005)
+
+
+GRIDS = "hawaii40", "ieee118", "ieee14", "ieee145", "ieee300_composite", "ieee39_motors", "savnw"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [*GRIDS, "sd133", "texas2024"])
+def test_public_grids_read_whole(reference_dir, name):
+    folder = reference_dir / "grids" / name
+    case = jg.read(folder / "case.raw", folder / "case.dyr")
+    assert not case.unsupported and not case.unsupported_models
+    assert all(g.model is not None for g in case.generators if g.in_service and g.p > 0.5)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [*GRIDS, "sd133"])
+def test_public_grids_run(reference_dir, root, name):
+    rows = [
+        x.strip("| ").split(" | ")
+        for x in (root / "docs" / "validation.md").read_text().splitlines()
+    ]
+    stated = next(row for row in rows if row[0].startswith(f"`{name}`"))
+    found = runpy.run_path(str(root / "benchmarks" / "public_grids.py"))["row"](
+        reference_dir / "grids" / name, False, name == "ieee145"
+    )
+    assert float(found[2]) <= float(stated[2]) and float(found[3]) < 1e-11
+    assert found[4].isdigit() and float(found[6]) == pytest.approx(float(stated[3]), abs=0.011)

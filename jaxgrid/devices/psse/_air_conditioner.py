@@ -16,8 +16,8 @@ RECORD = (
     "Vrst Kpf Kqf Vc1off Vc2off Vc1on Vc2on Tth Th1t Th2t Fuvr UVtr1 Ttr1 UVtr2 Ttr2"
 )
 EXAMPLE = (
-    "0.03 0.3 0.025 0.1 1 0.98 0.5 0.1 0.1 0 0 1 6 2 12 3.2 11 2.5 0.86 0.2 0.95 1 -3.3 0.5 0.4 0.6 "
-    "0.5 15 0.7 1.9 0.1 0.6 0.02 0 9999"
+    "0.03 0.3 0.025 0.1 1 0.98 0.5 0.1 0.1 0 0 1 6 2 12 3.2 11 2.5 0.86 0.2 0.95 1 -3.3 0.5 0.4 "
+    "0.6 0.5 15 0.7 1.9 0.1 0.6 0.02 0 9999"
 )
 _BLEND = 0.05  # pu of power over which the running curve gives way to the stalled one.
 
@@ -27,8 +27,8 @@ class AbstractAirConditioner(AbstractLoadModel):
     $P_b + K_{p2} (V_{brk} - V)^{N_{p2}}$ below it, times $1 + K_{pf} \Delta f$, and likewise $Q$.
     Where that is more than they would draw stalled, they are the impedance `Rstall + j Xstall`.
 
-    - **Stalling.** After `Tstall` below `Vstall` they stay that impedance. The share `Frst` restarts
-      after `Trst` above `Vrst`, once.
+    - **Stalling.** After `Tstall` below `Vstall` they stay that impedance. The share `Frst`
+      restarts after `Trst` above `Vrst`, once.
     - **Thermal protection.** $|I|^2 R_{stall}$ passes the lag `Tth`. Stalled motors trip for good
       as it rises from `Th1t` to `Th2t`.
     - **Contactors** open from `Vc1off` down to `Vc2off`, and close from `Vc2on` up to `Vc1on`.

@@ -74,8 +74,8 @@ class CSVGN5(AbstractCompensator):
     $$b = K_{SVS} \frac{(1 + s T_{S2})(1 + s T_{S4})}{(1 + s T_{S3})(1 + s T_{S5})}
     \mathrm{clip}(e, \pm V_{EMAX}), \qquad B = \frac{b}{1 + s T_{S6}}[B_{MIN}, B_{MAX}].$$
 
-    While $e$ is above `DV`, $b$ is `BMAX1` plus $K_{SD} (e - DV)$, and while it is below `-DV`, it is
-    `BMIN1`. With `DV` zero those thresholds are `BMAX1` and `BMIN1` over `KSVS`.
+    While $e$ is above `DV`, $b$ is `BMAX1` plus $K_{SD} (e - DV)$, and while it is below `-DV`, it
+    is `BMIN1`. With `DV` zero those thresholds are `BMAX1` and `BMIN1` over `KSVS`.
 
     Attributes:
         remote: Whether $V$ is that of the generator's `remote_bus`.
@@ -118,7 +118,7 @@ class CSVGN5(AbstractCompensator):
 
 
 class CSTATT(AbstractCompensator):
-    r"""A STATCOM: the voltage $E$ behind `Xt`, which drives the reactive current $I_q = (E - V) / X_t$.
+    r"""A STATCOM: the voltage $E$ behind `Xt`, with the reactive current $I_q = (E - V) / X_t$.
 
     $$\dot E = K \frac{(1 + s T_1)(1 + s T_2)}{(1 + s T_3)(1 + s T_4)}[V_{MIN}, V_{MAX}]
     (V_{ref} - V - D_{roop} I_q).$$

@@ -32,7 +32,8 @@ _EXAMPLE = " ".join(
     [
         "-0.8 0 0.04 0.04 0 0.08 1 1 0 0.9 1.1 0.00625 1.025 1.04 30 5 0 0",
         "0.15 0.12 0.05 0.2 0.15 1 0.7 0.5 0.95 2 0.4 1 0.6 0 2 1 1 0 -1",
-        "3 0.75 0.04 1.8 0.12 0.104 0.095 0.0021 0.1 0 0.65 0.1 0.2 0.1 9999 0.5 0.02 0.75 0.65 0.1",
+        "3 0.75 0.04 1.8 0.12 0.104 0.095 0.0021 0.1 0 0.65 0.1 0.2 0.1 "
+        "9999 0.5 0.02 0.75 0.65 0.1",
         "3 0.75 0.03 1.8 0.19 0.14 0.2 0.0026 0.5 2 0.55 0.02 0.3 0.65 0.05 0.5 0.025 0.3 0.6 0.05",
         "3 0.75 0.03 1.8 0.19 0.14 0.2 0.0026 0.1 2 0.58 0.03 0.2 0.68 0.05 0.53 0.03 0.3 0.62 0.1",
         _air_conditioner.EXAMPLE,
@@ -59,7 +60,7 @@ def _per_active(factor: Scalar) -> Scalar:
 
 
 class _Feeder(NamedTuple):
-    """The start: the share of the feeder that is used, its end's voltage, and what arrives there."""
+    """The start: the feeder's share that is used, its end's voltage, and what arrives there."""
 
     length: Scalar
     voltage: Phasor
@@ -67,16 +68,17 @@ class _Feeder(NamedTuple):
 
 
 class AbstractCompositeLoad(AbstractMotors):
-    r"""From the bus: the reactance `Xxf`, a tap changer, the shunt `Bss`, the feeder `Rfdr + j Xfdr`,
+    r"""In series: reactance `Xxf`, a tap changer, the shunt `Bss`, the feeder `Rfdr + j Xfdr`,
     and at its end all the parts. Those values are per unit on `MVA`.
 
     The tap starts where it puts the low side in the middle of `Vmin` and `Vmax`. The feeder is
-    shortened if its end would start below 0.95 pu. Shunts balance the reactive power, with the share
-    `Fb` at the low side. The parts share the active power that arrives.
+    shortened if its end would start below 0.95 pu. Shunts balance the reactive power, with the
+    share `Fb` at the low side. The parts share the active power that arrives.
 
     - **Motors A, B and C** have the shares `FmA` to `FmC`, and their values end in their letter:
       `X1_A` is $X'$ and `T2_A` is $T''$. The load's torque is $T_0 \omega^{etrq}$. The share `Ftr1`
-      trips after `Ttr1` below `Vtr1`, and returns after `Trc1` above `Vrc1`, once; likewise a second.
+      trips after `Ttr1` below `Vtr1`, and returns after `Trc1` above `Vrc1`, once; likewise a
+      second.
 
     $$T' \dot E' = -E' + j (X - X') I - j \omega_b s T' E', \qquad I = (V - E'') / (R_a + j X''),$$
     $$\dot E'' = \dot E' + (E' - E'' + j (X' - X'') I) / T'' + j \omega_b s (E' - E'').$$
@@ -84,7 +86,8 @@ class AbstractCompositeLoad(AbstractMotors):
     - **Motor D,** with the share `FmD`, is an `AbstractAirConditioner`.
     - **Electronics** draw constant power. They drop out from `Vd1` down to `Vd2`, and the share
       `Frcel` of those returns.
-    - **The static part** takes the rest, as `IEELBL` with the shares `P1c`, `P2c` and a constant one.
+    - **The static part** takes the rest, as `IEELBL` with the shares `P1c`, `P2c` and a constant
+      one.
 
     Its outputs are `end_voltage`, and the shares of motor D that are `stalled` and `connected`.
 

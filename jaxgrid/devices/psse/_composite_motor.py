@@ -58,7 +58,7 @@ class Motor(NamedTuple):
     def start(
         self, voltage: Phasor, speed: Scalar, base_speed: float
     ) -> tuple[dict, Scalar, Scalar]:
-        """Return its states, its torque at nominal speed, and its reactive power per active power."""
+        """Return its states, its torque at nominal speed, and its ratio of Q to P."""
 
         def drawn(slip: Scalar, none: Scalar) -> tuple[Scalar, Scalar]:
             return (voltage * self._steady(voltage, base_speed * slip)[0].conj()).real, none

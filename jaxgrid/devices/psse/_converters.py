@@ -162,7 +162,8 @@ class REGCB1(AbstractFollowingConverter):
 
     $$E = \frac{V + Z (I_p - j I_q)}{1 + s T_e}, \qquad I = (E - V) / Z.$$
 
-    Both the commands and $I$ lie within the circle `Imax`.
+    The commands lie within the circle `Imax`. So does $I$, which keeps its phase when it is
+    limited, since a priority there could leave the network with no solution.
 
     Attributes:
         RateFlag: With 1, the lag `Tg` and the limit `Rrpwr` act on the power and not on $I_p$.
@@ -193,13 +194,9 @@ class REGCB1(AbstractFollowingConverter):
         most = Limit("a current", abs(s.injection), None, "Imax")
         return Start({"theta": s.voltage.angle()}, {"q0": power.imag}, commands, (most,))
 
-    def _current(self, b: Blocks, emf: Phasor, seen: Phasor) -> Phasor:
-        free = (emf - seen) / Phasor(self.r, self.x)
-        return Phasor(*within_circle(b, free.real, free.imag, self.Imax, self.PQFlag))
-
     def outputs(self, x: Any, s: Signals) -> Named:
-        turn, b = Phasor.unit(x.theta), Blocks(self, {}, at_rest=False)
-        return {"injection": self._current(b, Phasor(x.ed, x.eq), s.voltage * turn.conj()) * turn}
+        free = (Phasor(x.ed, x.eq) * Phasor.unit(x.theta) - s.voltage) / Phasor(self.r, self.x)
+        return {"injection": free / clip(abs(free) / self.Imax, 1, None)}
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         v = clip(b.lag("measured", abs(s.voltage), self.Tfltr), LEAST_VOLTAGE, None)
@@ -210,5 +207,5 @@ class REGCB1(AbstractFollowingConverter):
         seen = self._follow(b, s)
         order = seen + Phasor(self.r, self.x) * Phasor(ip, -iq)
         emf = Phasor(b.lag("ed", order.real, self.Te), b.lag("eq", order.imag, self.Te))
-        self._current(b, emf, seen)  # The solver is told here when its limits act.
+        b._note(abs((emf - seen) / Phasor(self.r, self.x)) > self.Imax * (1 + 1e-9))
         return {}

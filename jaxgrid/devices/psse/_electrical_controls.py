@@ -129,7 +129,8 @@ class REECB1(AbstractElectricalControl):
 
     record: ClassVar = f"bus PFFLAG VFLAG QFLAG PQFLAG {_DIP} {_REACTIVE} {_ACTIVE}"
     example: ClassVar = (
-        "0 0 1 0 0 0.9 1.1 0.02 -0.1 0.1 2 1.1 -1.1 0 0.05 0.44 -0.44 1.1 0.9 0 0.1 0 40 0.02 99 -99 "
+        "0 0 1 0 0 0.9 1.1 0.02 -0.1 0.1 2 1.1 -1.1 0 0.05 0.44 -0.44 1.1 "
+        "0.9 0 0.1 0 40 0.02 99 -99 "
         "1 0 1.2 0.02"
     )
 
@@ -266,7 +267,8 @@ class REECC1(AbstractTabledControl):
 
     record: ClassVar = f"{REECB1.record} {_TABLES} T SOCini SOCmax SOCmin"
     example: ClassVar = (
-        "0 0 1 0 0 0.9 1.1 0.02 -0.1 0.1 2 1.1 -1.1 0 0.05 0.75 -0.75 1.1 0.9 0 0.1 0 40 0.02 99 -99 "
+        "0 0 1 0 0 0.9 1.1 0.02 -0.1 0.1 2 1.1 -1.1 0 0.05 0.75 -0.75 1.1 "
+        "0.9 0 0.1 0 40 0.02 99 -99 "
         "1 -1 1.2 0.02" + " 0" * 16 + " 14400 0.5 0.9 0.1"
     )
     tallies: ClassVar = ("soc",)

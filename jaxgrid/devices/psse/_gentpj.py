@@ -16,8 +16,9 @@ from .._phasor import Phasor, Scalar
 class GENTPJ1(AbstractDiagram):
     r"""WECC's type J machine, on a `PowerShaft`. GENTPF is the same with `Kis` zero.
 
-    With $S$ taken at $|V + (r + j x_l) I| + K_{is} |I|$, $s_d = 1 + S$ and $s_q = 1 + S x_q / x_d$, the
-    stator is $e''$ behind $r$ and the reactances $x_l + (x''_d - x_l) / s_d$ and likewise for $q$.
+    With $S$ taken at $|V + (r + j x_l) I| + K_{is} |I|$, $s_d = 1 + S$ and $s_q = 1 + S x_q / x_d$,
+    the stator is $e''$ behind $r$ and the reactances $x_l + (x''_d - x_l) / s_d$ and likewise for
+    $q$.
 
     $$I_{fd} = s_d \left(e'_q + (e'_q - e''_q) \frac{x_d - x'_d}{x'_d - x''_d}\right), \qquad
     T'_d \dot e'_q = E_{fd} - I_{fd},$$
@@ -25,7 +26,8 @@ class GENTPJ1(AbstractDiagram):
     $$T''_d \dot e''_q = s_d (e'_q - e''_q) - (x'_d - x''_d) i_d, \qquad
     T''_q \dot e''_d = s_q (e'_d - e''_d) + (x'_q - x''_q) i_q.$$
 
-    The names are those of `RoundRotorMachine`. A `Tq1` of zero marks salient poles, whose $x'_q$ is $x_q$.
+    The names are those of `RoundRotorMachine`. A `Tq1` of zero marks salient poles, whose $x'_q$ is
+    $x_q$.
     """
 
     Td1: Scalar = non_negative()

@@ -26,7 +26,8 @@ class REGFMA1(AbstractDiagram):
 
     Attributes:
         VFlag: $E$ is $V_c$ (0), or $(K_{pv} + K_{iv} / s)(V_c - V)$ (1), within `Emin` and `Emax`.
-        QVFlag: The plant's reactive order, or the unit's `q_ref`, is $Q_{ref}$ (0) or $V_{ref}$ (1).
+        QVFlag: The plant's reactive order, or the unit's `q_ref`, is $Q_{ref}$ (0) or $V_{ref}$
+            (1).
         r: With `x`, the source impedance, which `jg.read` takes from the `.raw` file.
         v0: $V_{ref}$ with `QVFlag` 0.
     """

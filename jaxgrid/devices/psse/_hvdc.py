@@ -31,7 +31,8 @@ class CDC4T(AbstractDiagram):
     `DELTI`. The order is at least `C0`, and at most the curve through (`V1`, `C1`) and on, in the
     inverter's voltage through the lag `TVDC`.
 
-    - It holds current in place of power from when that voltage is below `VCMOD`, for at least `TCMODE`.
+    - It holds current in place of power from when that voltage is below `VCMOD`, for at least
+      `TCMODE`.
     - It is blocked from when the rectifier's bus is below `VBLOCK`, pu, for at least `TBLOCK` and
       until that is above `VUNBL`.
     - The inverter is bypassed from when it cannot hold `VBYPAS`, for at least `TBYPAS` and until

@@ -26,8 +26,8 @@ def phasor_state(b: Blocks, name: str) -> Phasor:
 def steady_slip(power: Callable[[Any, Any], tuple[Any, Any]], wanted: Scalar) -> tuple[Any, Any]:
     """Return the smallest slip at which a motor draws `wanted`, and its saturation there.
 
-    `power` takes both, and gives the power and a better saturation. The power is concave in the slip
-    up to its peak, so Newton's method from zero cannot pass the root.
+    `power` takes both, and gives the power and a better saturation. The power is concave in the
+    slip up to its peak, so Newton's method from zero cannot pass the root.
     """
 
     def improve(now: Any, _: None) -> tuple[Any, None]:
@@ -49,7 +49,7 @@ def _parallel(a: Scalar, b: Scalar) -> Scalar:
 
 
 class AbstractInductionMotor(AbstractLoadModel):
-    r"""A motor with one cage or two. With $X = X_A + X_M$, the usual $X'$, $X''$, $T'$ and $T''$, and
+    r"""One cage or two. With $X = X_A + X_M$, the usual $X'$, $X''$, $T'$ and $T''$, and
     the slip $s$:
 
     $$E'' = a E' + (1 - a) E_k, \quad a = \frac{X'' - X_A}{X' - X_A}, \quad

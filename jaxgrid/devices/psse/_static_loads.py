@@ -24,12 +24,12 @@ def drawn_power(s: Signals) -> Phasor:
 def polynomial(
     v: Scalar, v0: Scalar, terms: Sequence[tuple[Scalar, Scalar]], brake: Scalar
 ) -> Scalar:
-    """Return the admittance of shares of a load with their exponents, as a share of that at `v0`."""
+    """Return the admittance of shares of a load with their exponents, relative to that at `v0`."""
     return sum(share * admittance_share(v, v0, exponent, brake) for share, exponent in terms)
 
 
 class AbstractLoadModel(AbstractDiagram):
-    """The model of a `Load`. Its admittance follows the voltage within 1 µs, as a static load's does."""
+    """The model of a `Load`. Its admittance follows the voltage within 1 µs, as a static load's."""
 
     slot: ClassVar = "load"
     tallies: ClassVar = TALLIES

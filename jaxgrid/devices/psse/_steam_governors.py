@@ -81,7 +81,7 @@ class IEEEG1(AbstractSteamTurbine):
 
 
 class WSIEG1(AbstractSteamTurbine):
-    """`IEEEG1` with the dead band `db1` on speed, and the backlash `db2` and a curve after the valve.
+    """`IEEEG1` with dead band `db1` on speed, and backlash `db2` and a curve after the valve.
 
     The curve runs through (`GV1`, `PGV1`) and on, and is flat beyond its ends. With all zeros there
     is none. `p_ref` is the valve's order times the sum of the four shares.

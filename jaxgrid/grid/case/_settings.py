@@ -22,7 +22,8 @@ class Regulation:
 
     Attributes:
         holds: The `"voltage"` of `bus`, or the `"reactive"` or the `"active"` power that flows into
-            a transformer at its first bus. The last moves the phase shift, and the others the ratio.
+            a transformer at its first bus. The last moves the phase shift, and the others the
+            ratio.
         low: With `high`, the band, pu.
         positions: The values that the ratio, the shift or the susceptance can take, rising.
         continuous: Whether it can also take any value between them.
@@ -65,7 +66,7 @@ class Converter(NamedTuple):
     STP: float
 
     def resistance(self, sense: int) -> float:
-        """Return the drop in DC voltage per kA. `sense` is 1 for a rectifier and -1 for an inverter."""
+        """Return the drop in DC voltage per kA. `sense` is 1 for a rectifier, else -1."""
         return self.NB * (3 * self.XC / math.pi + 2 * sense * self.RC)
 
     def reactive_share(self, sense: int, v: float, vd: float, current: float) -> tuple[float, bool]:
