@@ -8,12 +8,13 @@ from .analysis._device_check import check_device
 from .analysis._linear import StateSpace, state_space
 from .analysis._modes import Modes, modes
 from .analysis._playback import Playback, playback
-from .analysis._screen import screen
 from .common import SimulationError
 from .compiling import speed_up_compiles
 from .equivalents import NeuralEquivalent, equivalent
+from .formats._contingencies import read_contingencies
 from .formats._dyr_writer import write_dyr
 from .formats._grids import read
+from .formats._raw_writer import write_raw
 from .formats._records import read_record
 from .formats._saved import load, save
 from .grid import Case, power_flow
@@ -36,6 +37,7 @@ from .grid.case import (
 from .grid.flow import PowerFlow
 from .grid.run import (
     BusFault,
+    LineFault,
     Relay,
     RideThrough,
     ShedLoad,
@@ -51,6 +53,20 @@ from .hybrid._device import NeuralDevice
 from .hybrid._models import NeuralPart
 from .identification._identify import identify
 from .identification._record import Record
+from .planning import (
+    Damping,
+    FrequencyLimit,
+    LoadLoss,
+    Margin,
+    RocofLimit,
+    SettledVoltage,
+    Synchronism,
+    VoltageDip,
+    VoltageRecovery,
+    WithinRideThrough,
+    screen,
+    wecc_criteria,
+)
 from .results import Solution, State, nadir, rocof, settling_time
 from .studies import Study
 from .surrogates._ctesn import CTESN
@@ -62,12 +78,17 @@ __all__ = [
     "BusFault",
     "Calibration",
     "Case",
+    "Damping",
     "Equations",
+    "FrequencyLimit",
     "Generator",
     "GeneratorRelay",
     "Line",
+    "LineFault",
     "Load",
+    "LoadLoss",
     "LoadRelay",
+    "Margin",
     "Modes",
     "NeuralDevice",
     "NeuralEquivalent",
@@ -78,6 +99,8 @@ __all__ = [
     "Regulation",
     "Relay",
     "RideThrough",
+    "RocofLimit",
+    "SettledVoltage",
     "ShedLoad",
     "Shunt",
     "SimulationError",
@@ -89,6 +112,7 @@ __all__ = [
     "StepperState",
     "Study",
     "SweepResult",
+    "Synchronism",
     "System",
     "Terminal",
     "ThreeWindingTransformer",
@@ -97,7 +121,10 @@ __all__ = [
     "TripGenerator",
     "TripLoad",
     "Unit",
+    "VoltageDip",
+    "VoltageRecovery",
     "Winding",
+    "WithinRideThrough",
     "calibrate",
     "cases",
     "check_device",
@@ -113,6 +140,7 @@ __all__ = [
     "playback",
     "power_flow",
     "read",
+    "read_contingencies",
     "read_record",
     "rocof",
     "save",
@@ -122,5 +150,7 @@ __all__ = [
     "speed_up_compiles",
     "state_space",
     "sweep",
+    "wecc_criteria",
     "write_dyr",
+    "write_raw",
 ]

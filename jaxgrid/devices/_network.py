@@ -3,8 +3,19 @@
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
-from ._model import AbstractModel, Named, Signals, Start, non_negative, positive, steppable
+from ._model import (
+    AbstractModel,
+    Named,
+    Signals,
+    Start,
+    non_negative,
+    positive,
+    set_point,
+    steppable,
+)
 from ._phasor import Phasor, Scalar
+
+LEAK = 1e-8  # pu to ground at a bus while anything is open, so that a dead bus reads zero.
 
 
 class StaticBranch(AbstractModel[None]):
@@ -46,6 +57,56 @@ class StaticBranch(AbstractModel[None]):
     def outputs(self, x: None, s: Signals) -> Named:
         series, near, far = self.currents(s.voltage, s.remote_voltage)
         return {"current": series, "injection": near, "remote_injection": far}
+
+
+class FaultedBranch(StaticBranch):
+    r"""A static branch as two pi sections, with a fault between them and a breaker at each end.
+
+    The sections have the impedances $z_1 = m z$ and $z_2 = (1 - m) z$. With the admittance $Y$ of
+    the fault and the charging between them, and $D = z + z_1 z_2 Y$:
+
+    $$Y_{11} = (1 + z_2 Y) / D + j m b / 2, \qquad Y_{12} = -1 / D, \qquad
+    Y_{22} = (1 + z_1 Y) / D + j (1 - m) b / 2.$$
+
+    With its five set-points at zero it is the healthy branch.
+
+    Attributes:
+        fault_where: $m$, from the first bus.
+        fault_g: With `fault_b`, the fault's admittance.
+        from_open: With 1, the breaker at the first bus is open. Likewise `to_open`.
+    """
+
+    fault_where: Scalar = set_point()
+    fault_g: Scalar = set_point()
+    fault_b: Scalar = set_point()
+    from_open: Scalar = set_point()
+    to_open: Scalar = set_point()
+
+    switched: ClassVar = ("fault_where", "fault_g", "fault_b", "from_open", "to_open")
+
+    def currents(self, near: Phasor, far: Phasor) -> tuple[Phasor, Phasor, Phasor]:
+        m, z, tap = self.fault_where, Phasor(self.r, self.x), Phasor.unit(self.shift) / self.ratio
+        drop = z * Phasor(self.fault_g, self.fault_b + self.b / 2)
+        series = Phasor(1.0, 0.0) / (z + z * drop * (m * (1 - m)))
+        first = (series * drop * (1 - m) + Phasor(0.0, m * self.b / 2)) / self.ratio**2
+        second = series * drop * m + Phasor(0.0, (1 - m) * self.b / 2)
+        if not (self.g_from is None or self.b_from is None):
+            first = first + Phasor(self.g_from, self.b_from)
+        if not (self.g_to is None or self.b_to is None):
+            second = second + Phasor(self.g_to, self.b_to)
+        # Behind an open breaker, the line's end has the voltage at which no current flows there.
+        idle_near = far * series * tap / (first + series / self.ratio**2)
+        idle_far = near * series * tap.conj() / (second + series)
+        start = near + (idle_near - near) * self.from_open
+        end = far + (idle_far - far) * self.to_open
+        current = (start * tap.conj() - end) * series
+        into_near = -(current * tap + start * first) * (1 - self.from_open)
+        into_far = (current - end * second) * (1 - self.to_open)
+        leaks = near * (LEAK * self.from_open), far * (LEAK * self.to_open)
+        return current, into_near - leaks[0], into_far - leaks[1]
+
+    def initialize(self, s: Signals) -> Start[None]:
+        return Start(None, dict.fromkeys(self.switched, 0.0))
 
 
 class LineState(NamedTuple):

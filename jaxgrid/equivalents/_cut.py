@@ -1,34 +1,28 @@
 """Where a case is cut, and the case that is left when one unit stands for the rest."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 from jaxtyping import Complex
-from scipy.sparse import coo_array, csc_array
+from scipy.sparse import csc_array
 from scipy.sparse.linalg import splu
 
 from ..common import Patterns, as_patterns, select
 from ..grid import Case
-from ..grid.case import Branch, GeneratorRelay, Line, Terminal, Unit, buses_of, regulated_bus
+from ..grid.case import (
+    GeneratorRelay,
+    Line,
+    Terminal,
+    Unit,
+    admittance_matrix,
+    buses_of,
+    regulated_bus,
+)
 
 _MAX_TERMINALS = 40
 _WEAKEST = 1e-4  # pu; a tie with less admittance is left out.
-
-
-def _admittances(branches: Sequence[Branch], at: dict[int, int], series: bool = False) -> csc_array:
-    """Return the bus admittance matrix of some branches, or of their series impedances alone."""
-    rows, columns, values = [], [], []
-    for b in branches:
-        y, i, k = 1 / complex(b.r, b.x), at[b.from_bus], at[b.to_bus]
-        tap = getattr(b, "ratio", 1) * np.exp(1j * getattr(b, "shift", 0))
-        own = y + 0.5j * b.b
-        near, far = own / abs(tap) ** 2 + complex(b.g_from, b.b_from), own + complex(b.g_to, b.b_to)
-        values += [y, -y, -y, y] if series else [near, -y / tap.conjugate(), -y / tap, far]
-        rows, columns = [*rows, i, i, k, k], [*columns, i, k, i, k]
-    return csc_array(coo_array((values, (rows, columns)), (len(at), len(at))))
 
 
 class Cut:
@@ -62,7 +56,7 @@ class Cut:
                 f"{len(self.terminals)} of the kept buses have a branch to the rest, and the limit "
                 f"is {_MAX_TERMINALS}. Keep a region with a shorter border."
             )
-        self.inflow = -_admittances(ties, at).tocsr()[self.terminals].toarray()
+        self.inflow = -admittance_matrix(ties, at).tocsr()[self.terminals].toarray()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -86,7 +80,7 @@ class Cut:
 
     def _ward(self) -> tuple[Complex[np.ndarray, "terminals terminals"], np.ndarray]:
         """Return the rest's series network between the terminals, and their shares in its slack."""
-        y, rest = _admittances(self._beyond, self._at, series=True), np.flatnonzero(~self.kept)
+        y, rest = admittance_matrix(self._beyond, self._at, series=True), np.flatnonzero(~self.kept)
         spread = -splu(csc_array(y[rest][:, rest])).solve(y[rest][:, self.terminals].toarray())
         reduced = y[self.terminals][:, self.terminals] + y[self.terminals][:, rest] @ spread
         return reduced, np.abs(spread[[self.grid.buses[i].slack for i in rest]]).sum(axis=0)

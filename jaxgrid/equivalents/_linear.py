@@ -135,7 +135,7 @@ class Linearised:
         return side.unknowns[self._mass[side.unknowns] > 0]
 
     def project(self, side: Side, right: Matrix, left: Matrix) -> Matrix:
-        """Return `[[A, B], [C, D]]` for the states `right @ z`, with rates projected by `left.T`."""
+        """Return `[[A, B], [C, D]]` for the states `right @ z`, and rates projected by `left.T`."""
         mass, k = self._mass[side.unknowns], len(side.unknowns)
         inputs, algebraic = side.rows.shape[1] - k, np.flatnonzero(mass == 0)
         columns = np.zeros((k + inputs, right.shape[1] + inputs))

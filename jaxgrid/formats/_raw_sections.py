@@ -117,3 +117,7 @@ def outline(path: Path, encoding: str | None) -> Outline:
                 return Outline(header, revision, sections)
             sections[name].append(_record(lines, first, revision))
     return Outline(header, revision, sections)
+
+
+def sections_of(revision: int) -> tuple[str, ...]:
+    return *_SECTIONS[revision], *_LATE

@@ -1,4 +1,4 @@
-"""Saving and loading surrogates, identified models, learned devices and the states of runs."""
+"""Saving and loading surrogates, identified models, learned devices, runs and screens."""
 
 import os
 from typing import Any
@@ -7,26 +7,30 @@ from ..common import arrays_of, opened, static_fields, write
 from ..equivalents import NeuralEquivalent, read_equivalent
 from ..hybrid._files import read_learned
 from ..hybrid._models import AbstractLearned
-from ..identification._arx import ARX
 from ..identification._files import read_arx, read_grey_box, read_neural_ode, write_predictor
-from ..identification._grey_box import GreyBox
-from ..identification._neural_ode import NeuralODE
-from ..results import State, read_state, write_state
+from ..results import Solution, State, read_solution, read_state, write_solution, write_state
 from ..surrogates._ctesn import CTESN
 from ..surrogates._files import read_ctesn
 
 
 def save(
     path: str | os.PathLike[str],
-    model: CTESN | NeuralODE | GreyBox | ARX | AbstractLearned | NeuralEquivalent | State,
+    model: Any,
 ) -> None:
-    """Write a model, or a run's `final`. An old file is replaced once the new one is whole."""
+    """Write a learned model, a `Solution`, a run's `final` or the result of `screen`.
+
+    An old file is replaced only once the new one is whole.
+    """
     if type(model).__name__ not in _READERS:
         raise ValueError(
             f"Call `save(path, model)` with one of {list(_READERS)}, not a {type(model).__name__}."
         )
     if isinstance(model, State):
         write_state(path, model)
+    elif isinstance(model, Solution):
+        write_solution(path, model)
+    elif type(model).__name__ == "ScreenTable":
+        _tables().write_table(path, model)
     elif isinstance(model, CTESN | AbstractLearned | NeuralEquivalent):
         header = {key: x for key, x in static_fields(model).items() if key != "choices" or x}
         write(path, {"kind": type(model).__name__, **header}, arrays_of(model))
@@ -51,7 +55,14 @@ def load(path: str | os.PathLike[str], *, known: Any = None) -> Any:
         return _READERS[header["kind"]](header, arrays)
 
 
+def _tables() -> Any:
+    from ..planning import _table  # It imports pandas, which `import jaxgrid` does not.
+
+    return _table
+
+
 _READERS: dict[str, Any] = {"CTESN": read_ctesn, "NeuralODE": read_neural_ode, "ARX": read_arx}
 _READERS |= {"NeuralDevice": read_learned, "NeuralPart": read_learned, "State": read_state}
 _READERS |= {"GreyBox": read_grey_box, "GraphODE": read_grey_box}
-_READERS |= {"NeuralEquivalent": read_equivalent}
+_READERS |= {"NeuralEquivalent": read_equivalent, "Solution": read_solution}
+_READERS |= {"ScreenTable": lambda header, arrays: _tables().read_table(header, arrays)}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from ._plants import PlantKind, plant_records
 from .assembly import Options, System, build_system
 from .case import CaseRecords
 from .flow import settled_regulators, supported, topology_of
@@ -75,6 +76,34 @@ class Case(CaseRecords):
                     f"`{name}` is {given!r}, but must be {' or '.join(map(repr, choices))}."
                 )
         return build_system(self._regulated(taps, switched_shunts, reactive_limits)[0], options)
+
+    def add_plant(
+        self,
+        kind: PlantKind,
+        bus: int,
+        mw: float,
+        *,
+        output: float | None = None,
+        number: int | None = None,
+        id: str | None = None,
+    ) -> "Case":
+        """Return a copy with a converter plant that has typical values. They are no real plant's.
+
+        The plant is one generator on a new bus, behind one transformer of 0.12 pu that stands for
+        its collector system too. It is rated for a power factor of 0.9, and starts at unity. Its
+        REPCA1 regulates the voltage at `bus`. The slack bus gives way to it, unless
+        `shift_generation` lowers other units.
+
+        Args:
+            kind: `"solar"` (REGCA1, REECA1), `"wind"` (those and WTDTA1) or `"storage"` (REGCA1,
+                REECC1).
+            bus: The number of the bus that it connects to.
+            mw: Its capacity.
+            output: What it gives at the start, MW: its capacity, and nothing for storage.
+            number: That of the new bus; by default, one more than the highest.
+            id: The generator's: `"PV"`, `"WT"` or `"ES"` by default, so `"gen_*_PV"` names it.
+        """
+        return self.add(*plant_records(self, kind, bus, mw, output, number, id))
 
     def _regulated(self, taps: bool, shunts: bool, limits: bool) -> tuple["Case", dict[str, float]]:
         """Return the case once its taps or its shunts have settled, and their new values."""

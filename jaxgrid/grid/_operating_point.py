@@ -67,11 +67,13 @@ def power_flow(
         warn_of_odd_voltages(grid, records, np.asarray(flow.magnitude), np.asarray(flow.q), 3)
     names = tuple(dict.fromkeys([*(bus.name for bus in grid.buses), *flow.buses]))
     at = {name: i for i, name in enumerate(flow.buses)}
-    if names == flow.buses:
-        return flow
-    places = np.array([at.get(name, -1) for name in names])
-    magnitude, angle = (jnp.append(x, 0)[places] for x in (flow.magnitude, flow.angle))
-    return replace(flow, buses=names, magnitude=magnitude, angle=angle)
+    if names != flow.buses:
+        places = np.array([at.get(name, -1) for name in names])
+        magnitude, angle = (jnp.append(x, 0)[places] for x in (flow.magnitude, flow.angle))
+        flow = replace(flow, buses=names, magnitude=magnitude, angle=angle)
+    if is_known(flow):  # It is no field, so the flows of unlike cases remain pytrees of one shape.
+        vars(flow)["_case"] = grid
+    return flow
 
 
 def _solved(topology: Topology, values: Any, control: Control, throw: bool) -> PowerFlow:

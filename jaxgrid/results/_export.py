@@ -1,4 +1,4 @@
-"""A solution as a table, a CSV file, a figure or a summary. pandas and Matplotlib load on use.
+"""A solution as a table, a CSV file or a summary. pandas loads on use.
 
 `sol` is the `Solution` whose method calls the function.
 """
@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..common import Patterns, is_known, new_figure, select
+from ..common import Patterns, is_known, select
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.figure import Figure
 
-_MOST_PANELS, _MOST_LABELS = 12, 12
+_MOST_LABELS = 12
 
 
 def is_bus_frequency(name: str) -> bool:
@@ -24,7 +23,7 @@ def is_bus_frequency(name: str) -> bool:
     return name.startswith("bus_") and name.endswith(".frequency")
 
 
-def _series(sol: Any, outputs: Patterns) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
+def series_of(sol: Any, outputs: Patterns) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
     """Return the names, the times by scenario, and the values by scenario and name."""
     if not is_known(sol):
         raise ValueError("Export a solution outside `jit`, `vmap` and `grad`.")
@@ -39,7 +38,7 @@ def _series(sol: Any, outputs: Patterns) -> tuple[tuple[str, ...], np.ndarray, n
 def dataframe(sol: Any, outputs: Patterns) -> "pd.DataFrame":
     import pandas as pd
 
-    names, ts, values = _series(sol, outputs)
+    names, ts, values = series_of(sol, outputs)
     index = pd.Index(ts.ravel(), name="t")
     if sol.ts.ndim > 1:
         scenario = pd.Index(np.arange(len(ts)).repeat(ts.shape[1]), name="scenario")
@@ -95,64 +94,14 @@ def summary(sol: Any) -> str:
     return "\n".join(lines)
 
 
+def _as_text(x: Any) -> Any:
+    return f"'{x}" if isinstance(x, str) and x.lstrip().startswith(tuple("=+-@")) else x
+
+
 def write_csv(table: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
-    """An apostrophe goes before a name that a spreadsheet would take for a formula."""
-    names = [str(name) for name in table.columns]
-    header = ["'" * name.lstrip().startswith(tuple("=+-@")) + name for name in names]
-    table.to_csv(path, header=header)
-
-
-def _mark(axes: Any, log: "pd.DataFrame") -> None:
-    """Draw a line at each time of the log: grey for the clock's events, and red for the others."""
-    times = [rows for _, rows in log[log.event != "pick-up"].groupby("time")]
-    at = [rows.time.iloc[0] for rows in times]
-    colours = ["0.6" if (rows.cause == "scheduled").all() else "C3" for rows in times]
-    for ax in axes if times else ():
-        limits = ax.get_xlim(), ax.get_ylim()
-        ax.vlines(at, 0, 1, colours, ":", lw=0.8, transform=ax.get_xaxis_transform())
-        ax.set(xlim=limits[0], ylim=limits[1])
-    (left, right), last = axes[0].get_xlim(), -np.inf
-    for t, rows, colour in zip(at, times, colours, strict=True):
-        if max(left, last + (right - left) / 70) <= t <= right:  # Labels must not overlap.
-            text = f" {rows.event.iloc[0]} {rows.target.iloc[0]}" + ", ..." * (len(rows) > 1)
-            style = {"rotation": 90, "fontsize": 7, "ha": "right", "parse_math": False}
-            axes[0].text(t, 0, text, color=colour, transform=axes[0].get_xaxis_transform(), **style)
-            last = t
-
-
-def figure(sol: Any, outputs: Patterns | None) -> "Figure":
-    if outputs is None:
-        usual = (".speed", ".frequency", ".voltage_magnitude")
-        outputs = [name for name in sol.names if name.endswith(usual)] or "*"
-    names, ts, values = _series(sol, outputs)
-    panels: dict[str, list[int]] = {}
-    for i, name in enumerate(names):
-        quantity = "frequency, Hz" if is_bus_frequency(name) else name.partition(".")[2] or name
-        panels.setdefault(quantity, []).append(i)
-    if len(panels) > _MOST_PANELS:
-        raise ValueError(
-            f"These outputs need {len(panels)} panels, and the limit is {_MOST_PANELS}. Choose "
-            f"some, as in plot({names[0]!r})."
-        )
-    result = new_figure(9, 1 + 2.4 * len(panels))
-    axes: Any = result.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
-    for ax, (quantity, rows) in zip(axes, panels.items(), strict=True):
-        curves = values[:, rows].transpose(1, 2, 0)
-        if quantity in (
-            "speed",
-            "frequency",
-            "frequency, Hz",
-        ):  # Zero is a trip, far off the scale.
-            curves = np.ma.masked_equal(curves, 0)
-        lines = [ax.plot(ts.T, y, color=f"C{k}", lw=1)[0] for k, y in enumerate(curves)]
-        ax.set_ylabel(quantity, parse_math=False)
-        ax.ticklabel_format(axis="y", useOffset=False)
-        if len(rows) <= _MOST_LABELS:
-            units = [names[i].partition(".")[0] for i in rows]
-            legend = ax.legend(lines, units, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
-            for text in legend.get_texts():
-                text.set_parse_math(False)
-    axes[-1].set_xlabel("Time, s")
-    if sol.ok.ndim == 0 and sol._history is not None:
-        _mark(axes, sol.log())
-    return result
+    """An apostrophe goes before any text that a spreadsheet would take for a formula."""
+    texts = {
+        name: table[name].map(_as_text) for name in table.select_dtypes(exclude=["number", bool])
+    }
+    table = table.assign(**texts).rename(columns=_as_text)
+    (table.rename(index=_as_text) if table.index.inferred_type == "string" else table).to_csv(path)

@@ -1,7 +1,7 @@
 """What a `Solution` knows of its events and relays, and the tables that it makes of that."""
 
 import abc
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -14,8 +14,31 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+class Sites(NamedTuple):
+    """The buses that serve a load, and each generator with its bus."""
+
+    load_buses: tuple[str, ...]
+    generators: tuple[tuple[str, str], ...]
+
+
 class AbstractHistory(eqx.Module):
-    """All but `fired` take a single scenario, and `rows` and `conditions` take it as NumPy."""
+    """All but `fired` take a single scenario, and `rows` and `conditions` take it as NumPy.
+
+    Attributes:
+        inertia: H times the rating of each of the solution's `machines`, MW s.
+    """
+
+    inertia: eqx.AbstractVar[Float[Array, "*batch machines"]]
+
+    @abc.abstractmethod
+    def sites(self) -> Sites: ...
+
+    @abc.abstractmethod
+    def disturbance(self) -> Float[Array, " 3"]:
+        """Return the times of the first event, of the last fault's end and of the last event.
+
+        Without a fault the second is the first. Without an event all are the start.
+        """
 
     @abc.abstractmethod
     def rows(self) -> list[tuple[float, str, str, str]]:

@@ -43,6 +43,24 @@ def _summed(ts: Array, room: _Series, delay: Array) -> Float[Array, " relays"]:
     return jax.vmap(jnp.interp)(delay, times, jnp.take_along_axis(room, order, axis=1))
 
 
+def _filled(room: _Series, seen: Bool[Array, "relays times"]) -> _Series:
+    widest = jnp.max(room, axis=1, where=seen, initial=-_FAR, keepdims=True)
+    return jnp.where(seen, room, jnp.where(seen.any(axis=1, keepdims=True), widest, _FAR))
+
+
+def held_room(
+    ts: Float[Array, " times"],
+    room: _Series,
+    seen: Bool[Array, "relays times"],
+    delay: Float[Array, " relays"],
+    smooth: Any = None,
+) -> tuple[_Series, Bool[Array, "relays times"]]:
+    """Return the most room in the `delay` up to each sample, and which such windows are whole."""
+    delay = jnp.minimum(delay, ts[-1] - ts[0])
+    whole = (ts - delay[:, None] >= ts[0]).at[:, -1].set(True)
+    return _held(ts, _filled(room, seen), delay, smooth), whole
+
+
 def margins(
     ts: Float[Array, " times"],
     room: _Series,
@@ -55,12 +73,13 @@ def margins(
 
     `sums` says which relays add up their excursions.
     """
-    widest = jnp.max(room, axis=1, where=seen, initial=-_FAR, keepdims=True)
-    room = jnp.where(seen, room, jnp.where(seen.any(axis=1, keepdims=True), widest, _FAR))
-    delay = jnp.minimum(delay, ts[-1] - ts[0])
-    held, whole = _held(ts, room, delay, smooth), (ts - delay[:, None] >= ts[0]).at[:, -1].set(True)
+    held, whole = held_room(ts, room, seen, delay, smooth)
     if smooth is None:
         least = jnp.min(held, axis=1, where=whole, initial=jnp.inf)
     else:
         least = -smooth * jax.nn.logsumexp(-held / smooth, axis=1, where=whole)
-    return least if sums is None else jnp.where(sums, _summed(ts, room, delay), least)
+    if sums is None:
+        return least
+    return jnp.where(
+        sums, _summed(ts, _filled(room, seen), jnp.minimum(delay, ts[-1] - ts[0])), least
+    )

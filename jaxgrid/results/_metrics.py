@@ -31,15 +31,15 @@ def is_frequency(name: str) -> bool:
     return of_unit or is_bus_frequency(name)
 
 
-def _counted(sol: Solution, names: tuple[str, ...], last: Array) -> Bool[Array, "*batch signals"]:
+def counted(sol: Solution, names: tuple[str, ...], last: Array) -> Bool[Array, "*batch signals"]:
     """Return which signals count, given their last values: all but those of units that trip."""
     place = {name: i for i, name in enumerate(sol.machines)}
     of_units = np.array([is_frequency(name) for name in names])
-    counted = ~(jnp.abs(last) < _TRIPPED) | ~of_units
+    running = ~(jnp.abs(last) < _TRIPPED) | ~of_units
     if not place:
-        return counted
+        return running
     online = sol.online[..., np.array([place.get(name, 0) for name in names])]
-    return jnp.where(np.array([name in place for name in names]), online, counted)
+    return jnp.where(np.array([name in place for name in names]), online, running)
 
 
 def _measure(
@@ -71,7 +71,7 @@ def _apply(
     speeds = sol[names]
     if (in_hertz := np.array([[is_bus_frequency(name)] for name in names])).any():
         speeds = speeds / np.where(in_hertz, sol.frequency, 1)
-    used = _counted(sol, names, speeds[..., -1])
+    used = counted(sol, names, speeds[..., -1])
     for _ in range(sol.ts.ndim - 1):
         metric = jax.vmap(metric, (0, 0, 0, 0, *[None] * len(numbers)))
     value, worst = metric(sol.ts, speeds, used[..., None], sol.event_times, *numbers)

@@ -22,8 +22,10 @@ from ..common import (
     select,
 )
 from ._causes import REASONS, Cause, first_cause
-from ._export import dataframe, figure, is_bus_frequency, summary, write_csv
+from ._comtrade import write_comtrade
+from ._export import dataframe, is_bus_frequency, summary, write_csv
 from ._history import AbstractHistory, scenarios, table
+from ._plot import figure
 from ._state import State
 
 if TYPE_CHECKING:
@@ -241,9 +243,35 @@ class Solution(eqx.Module):
         """Write `to_dataframe(outputs)` with every digit."""
         write_csv(dataframe(self, outputs), path)
 
-    def plot(self, outputs: Patterns | None = None) -> "Figure":
-        """Return a figure with a panel for each quantity: by default, frequencies and voltages."""
-        return figure(self, outputs)
+    def to_comtrade(self, path: str | os.PathLike[str], outputs: Patterns = "*") -> None:
+        """Write `path` with the endings `.cfg` and `.dat`, in the ASCII form of IEEE C37.111-1999.
+
+        Each value is kept to 3e-6 of its channel's range, and each time to 1 µs.
+        """
+        write_comtrade(self, path, outputs)
+
+    def plot(
+        self,
+        outputs: Patterns | None = None,
+        *,
+        criteria: Sequence[Any] = (),
+        against: "Solution | None" = None,
+        labels: tuple[str, str] = ("this run", "other run"),
+        worst: int = 5,
+    ) -> "Figure":
+        """Return a figure with a panel for each quantity, and a mark at each event.
+
+        Frequencies are in Hz, and angles in degrees from the centre of inertia.
+
+        Args:
+            outputs: Names or patterns. By default, frequencies and voltages, or only the criteria.
+            criteria: Each adds a panel with its limits, and with the signals that come nearest.
+            against: Another run, whose signals of the same names are drawn dashed.
+            labels: The names of the two runs in the legend.
+            worst: A panel with more than 8 signals names this many, those that move furthest. It
+                shows the range of all in grey.
+        """
+        return figure(self, outputs, criteria, against, labels, worst)
 
     def summary(self) -> str:
         """Return a few lines on the run, and where its frequencies and voltages went furthest."""

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..common import arrays_of, is_known, restored, write
+from ..common import arrays_of, is_known, matches, restored, write
 from ..compiling import returned
 
 
@@ -105,10 +105,13 @@ class State(eqx.Module):
         return f"State({text})"
 
 
-def write_state(path: str | os.PathLike[str], state: State) -> None:
+def state_header(state: State) -> dict[str, Any]:
     names = {"unknowns": state._names.unknowns, "values": state._names.values}
-    names |= {"relays": state._names.relays} if state._names.relays else {}
-    write(path, {"kind": "State", **names}, arrays_of(state))
+    return names | ({"relays": state._names.relays} if state._names.relays else {})
+
+
+def write_state(path: str | os.PathLike[str], state: State) -> None:
+    write(path, {"kind": "State", **state_header(state)}, arrays_of(state))
 
 
 # The columns of a table of relays by their types: those of the guards, and of the switches.
@@ -147,7 +150,7 @@ def read_state(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> S
         relays["needs"] = like(int, relays["level"].shape[-1], 2)
     names = Names(tuple(header["unknowns"]), tuple(header["values"]), listed)
     if "memory.measured" in arrays:
-        measured = like(float, sum(x.endswith(".fault_g") for x in names.values))
+        measured = like(float, len(matches("bus_*.fault_g", names.values)))
     rows = arrays["memory.agenda.at"].shape[-1]
     agenda = Agenda._make([*(like(k, rows) for k in (float, int, float, bool, bool)), like(bool)])
     y, varying = like(float, len(names.unknowns)), like(float, len(names.values))

@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float
 from ...dae._blocks import factor_blocks
 from ...dae._indexing import add_at, take
 from ...dae._problem import AbstractEquations, AbstractFactors, Change, Matrix
+from ...devices._network import LEAK
 from ...devices._phasor import Phasor
 from ._banks import Bank, Units
 from ._evaluation import Evaluation, Fields, Surroundings, gathered
@@ -26,7 +27,6 @@ from ._paths import Positions
 from ._ports import ADDED, FRAME_SIGNALS, Section
 
 Vector: TypeAlias = Float[Array, " unknowns"]
-_LEAK = 1e-8  # pu to ground at each bus while anything is open, so that a dead bus reads zero.
 
 
 def at_buses(layout: Layout, fixed: Fields, voltage: Phasor, frame_speed: Any) -> Surroundings:
@@ -124,7 +124,7 @@ class GridEquations(AbstractEquations):
         if self.switches:
             g, b = (take(self.varying, index) for index in values.varying.indices[values.faults])
             voltage = Phasor(*(take(ports, index) for index in layout.passive.ports.indices[-1]))
-            lost = voltage * Phasor(g + _LEAK * ~self._online().all(), b)
+            lost = voltage * Phasor(g + LEAK * ~self._online().all(), b)
         return self.gain[-len(ports) :] * jnp.concatenate([*terms, -lost.real, -lost.imag])
 
     def rhs(self, t: Array, y: Vector) -> Vector:

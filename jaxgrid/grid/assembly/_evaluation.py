@@ -79,7 +79,10 @@ class Evaluation:
         for bank in self._banks:
             if (own := bank.has[branches]).any():
                 rows = np.searchsorted(bank.units, branches[own])
-                numbers = [take(self._fixed[field], rows) for field in bank.fields]
+                numbers = [
+                    take((self._varying if p.steppable else self._fixed)[field], rows)
+                    for p, field in zip(bank.part.parameters, bank.fields, strict=True)
+                ]
                 at_first = 1.0 * (ends[own] == _OF_BRANCH.index(name))
                 driven = Phasor(at_first, 0.0), Phasor(1 - at_first, 0.0)
                 model: Any = bank.part.rebuild(numbers, {})

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ...common import is_known
 from ...dae._indexing import take
+from ...devices._network import FaultedBranch
 from ._banks import Bank, Banks
 from ._packing import Packing
 from ._units import AssembledUnit, Blueprint
@@ -37,6 +38,9 @@ class Values:
         online: The varying field that is 1 for each unit in service, and 0 otherwise. For a
             load it is the share that has not been shed.
         faults: The varying field of the faults' conductance and susceptance at each bus.
+        on_lines: For each set-point of a `FaultedBranch`, its position among the varying values for
+            each unit, or -1. It is empty unless the branches can be faulted.
+        fault_places: The positions among the varying values of every fault's admittance.
         is_parameter: Which values a `System` holds as its leaf. Set-points are not among them.
     """
 
@@ -55,6 +59,13 @@ class Values:
                 for p in bank.part.parameters
             ]
         self.size = fixed.size + varying.size
+        self.on_lines: dict[str, Positions] = {}
+        for bank in (bank for bank in banks if isinstance(bank.model, FaultedBranch)):
+            for name in FaultedBranch.switched:
+                places = self.on_lines.setdefault(name, np.full(len(units), -1))
+                places[bank.units] = self.places(bank, name) - fixed.size
+        lines = [x[x >= 0] for name, x in self.on_lines.items() if name in ("fault_g", "fault_b")]
+        self.fault_places = np.concatenate([varying.indices[self.faults].ravel(), *lines])
 
         by_unit: dict[str, dict[str, Slot]] = {unit.name: {} for unit in blueprint.units}
         for unit, rating in zip(units, fixed.indices[self.rating], strict=True):

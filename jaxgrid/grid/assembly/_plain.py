@@ -122,7 +122,7 @@ def _switched(layout: Layout, varying: Any) -> bool:
     if not is_known(varying):
         return True
     values, varying = layout.values, np.asarray(varying)
-    faulted = varying[values.varying.indices[values.faults]].any()
+    faulted = varying[values.fault_places].any()
     return bool(faulted or not values.is_online(varying)[layout.n_generators :].all())
 
 

@@ -36,6 +36,16 @@ def _places(ours: tuple[str, ...], theirs: tuple[str, ...]) -> np.ndarray:
     return np.array([place[name] for name in ours])
 
 
+def has_line_faults(state: State) -> bool:
+    """Return whether a state is from a run in which the branches could be faulted."""
+    return _names_line_faults(state._names)
+
+
+@lru_cache(maxsize=64)
+def _names_line_faults(names: Names) -> bool:
+    return any(name.endswith(".fault_where") for name in names.values)
+
+
 def memory_of(layout: Layout, state: State) -> Memory:
     """Return what a state holds, in the order of a layout."""
     memory, ours, theirs = state._memory, names_of(layout), state._names
@@ -45,6 +55,10 @@ def memory_of(layout: Layout, state: State) -> Memory:
         )
     if (ours.unknowns, ours.values) == (theirs.unknowns, theirs.values):
         return memory
+    if layout.values.on_lines and not has_line_faults(state):
+        added = [ours.values[i] for x in layout.values.on_lines.values() for i in x if i >= 0]
+        theirs = Names(theirs.unknowns, (*theirs.values, *added))
+        memory = memory._replace(varying=jnp.pad(memory.varying, (0, len(added))))
     unknowns, values = _places(ours.unknowns, theirs.unknowns), _places(ours.values, theirs.values)
     agenda = memory.agenda._replace(target=jnp.argsort(values)[memory.agenda.target])
     y, origin, varying = memory.y[unknowns], memory.origin[unknowns], memory.varying[values]

@@ -16,11 +16,13 @@ from ...results import State
 from ..flow import Control
 from ._diagnosis import Diagnosis
 from ._equations import grid_equations
+from ._faultable import faultable
 from ._layout import Layout
 from ._modules import module_at, module_paths, numbers_of
 from ._plain import Equations, plain_equations
 from ._relays import BuiltRelay
 from ._start import Given, SteadyState, flow_values, steady_state
+from ._states import has_line_faults
 
 _ALIKE = 0.4  # rad across a branch, within which one guess serves in place of another.
 
@@ -85,6 +87,15 @@ class System(eqx.Module):
 
     def _steady_state(self) -> tuple[SteadyState, Diagnosis]:
         return steady_state(self._layout, self._parameters, self._setup.given)
+
+    def _faultable(self) -> "System":
+        """Return the same system, with branches that can be faulted part-way along."""
+        layout, parameters, others = faultable(self._layout)
+        if layout is self._layout:
+            return self
+        given = self._setup.given._replace(others=np.append(self._setup.given.others, 0)[others])
+        setup = Setup(layout, given, self._setup.relays)
+        return System(jnp.asarray(_readable(self._parameters)[parameters]), setup)
 
     def _check_single(self, task: str) -> None:
         if stack := self._parameters.shape[:-1]:
@@ -196,7 +207,9 @@ class System(eqx.Module):
         Args:
             state: A run's `sol.final`, for the equations as its events have left them.
         """
-        return plain_equations(self._layout, start(self), state)
+        faulted = isinstance(state, State) and has_line_faults(state)
+        system = self._faultable() if faulted else self
+        return plain_equations(system._layout, start(system), state)
 
     @property
     def unknowns(self) -> tuple[str, ...]:

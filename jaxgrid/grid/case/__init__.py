@@ -1,5 +1,6 @@
 """A grid as named records, checked and edited on the host."""
 
+from ._admittances import admittance_matrix, two_port
 from ._case import CaseRecords
 from ._checks import RecordError, check_records, check_slacks
 from ._in_service import InService, in_service, is_star_point, island_labels, regulated_bus
@@ -41,6 +42,7 @@ __all__ = [
     "Transformer",
     "Unit",
     "Winding",
+    "admittance_matrix",
     "buses_of",
     "check_records",
     "check_slacks",
@@ -50,4 +52,5 @@ __all__ = [
     "island_labels",
     "keys_for",
     "regulated_bus",
+    "two_port",
 ]

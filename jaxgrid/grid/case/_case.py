@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, Self
 
-from ...common import Text, is_known
+from ...common import Patterns, Text, is_known, select
 from ._checks import check_records, check_regulation
 from ._editing import edited, traced_fields
 from ._in_service import InService, in_service
-from ._records import Branch, Bus, Generator, Load, Shunt, ThreeWindingTransformer, Unit
+from ._records import Branch, Bus, Generator, Load, Shunt, ThreeWindingTransformer, Unit, buses_of
+from ._redispatch import Numbers, Region, scaled_loads, shifted_generators
 from ._relays import GeneratorRelay, LoadRelay
 from ._summary import case_summary
 
@@ -21,6 +22,7 @@ _KINDS = {
     "shunts": (Shunt,),
     "units": (Unit,),
 }
+_RELAYS = {"relays": (LoadRelay, GeneratorRelay)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +54,7 @@ class CaseRecords:
                 raise ValueError(f"`{name}` is {getattr(self, name)}, but must be positive.")
         if self.sharing not in ("rating", "dispatch"):
             raise ValueError(f"`sharing` is {self.sharing!r}, but must be 'rating' or 'dispatch'.")
-        for name, kinds in (_KINDS | {"relays": (LoadRelay, GeneratorRelay)}).items():
+        for name, kinds in (_KINDS | _RELAYS).items():
             object.__setattr__(self, name, tuple(getattr(self, name)))
             for record in getattr(self, name):
                 if not isinstance(record, kinds):
@@ -77,6 +79,64 @@ class CaseRecords:
         else:
             object.__setattr__(new, "_solved", self._solved and self._network() == new._network())
         return new
+
+    def add(self, *records: Any) -> Self:
+        """Return a copy with more records: buses, branches, generators, loads, shunts or relays.
+
+        Add a new bus together with a branch that connects it.
+        """
+        kinds = _KINDS | _RELAYS
+        for record in records:
+            if not any(isinstance(record, types) for types in kinds.values()):
+                raise ValueError(
+                    f"`add` takes records such as `jg.Bus` and `jg.Line`, not {record!r}."
+                )
+        more = {k: [r for r in records if isinstance(r, types)] for k, types in kinds.items()}
+        return replace(self, **{k: (*getattr(self, k), *more[k]) for k in kinds})
+
+    def remove(self, *names: str) -> Self:
+        """Return a copy without the records that some names or patterns fit.
+
+        All that is connected to a bus goes with it, and a generator's relays go with it. To keep a
+        record but switch it off, set its `in_service` to false.
+        """
+        records = {r.name: r for kind in _KINDS for r in getattr(self, kind)}
+        gone = set(select(names, records, "record"))
+        buses = {bus.number for bus in self.buses if bus.name in gone}
+        gone |= {name for name, r in records.items() if buses.intersection(buses_of(r))}
+        kept = {k: [r for r in getattr(self, k) if r.name not in gone] for k in _KINDS}
+        relays = [x for x in self.relays if getattr(x, "generator", None) not in gone]
+        return replace(self, **kept, relays=relays)
+
+    def scale_load(
+        self, factor: float, *, area: Numbers = None, zone: Numbers = None, loads: Patterns = "*"
+    ) -> Self:
+        """Return a copy in which some loads draw `factor` times their active and reactive power.
+
+        The slack bus makes up the difference, unless `shift_generation` gives it to other units.
+
+        Args:
+            area: One number or several, and likewise `zone`. A load must fit all that are given.
+            loads: Names or patterns.
+        """
+        return replace(self, loads=scaled_loads(self, factor, Region(area, zone, loads)))
+
+    def shift_generation(
+        self, mw: float, *, area: Numbers = None, zone: Numbers = None, generators: Patterns = "*"
+    ) -> Self:
+        """Return a copy in which some generators give `mw` more in all, or less if it is negative.
+
+        Each takes a share in proportion to its room up to `p_max`, or down to `p_min`. Without
+        those limits it stays between zero and its rating. Units on a slack bus take no share, since
+        the power flow sets their output.
+
+        Args:
+            area: One number or several, and likewise `zone`, of the generators' buses.
+            generators: Names or patterns.
+        """
+        return replace(
+            self, generators=shifted_generators(self, mw, Region(area, zone, generators))
+        )
 
     def _is_traced(self) -> bool:
         records = [record for name in _KINDS for record in getattr(self, name)]

@@ -6,6 +6,7 @@ from ._newton import solve_power_flow
 from ._regulation import settled_regulators
 from ._result import PowerFlow, Solved, Verdict
 from ._stored import warn_of_odd_voltages
+from ._tables import source_impedance
 
 __all__ = [
     "Control",
@@ -18,6 +19,7 @@ __all__ = [
     "inputs_of",
     "settled_regulators",
     "solve_power_flow",
+    "source_impedance",
     "supported",
     "topology_of",
     "warn_of_odd_voltages",

@@ -1,15 +1,19 @@
 """A solved power flow, and the reason why there is none."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Complex, Float, Int
 
-from ...common import StartError, Text, is_known
+from ...common import StartError, Text, check_positive, is_known
 from ...compiling import returned
 from ._network import Topology
+from ._tables import Tables
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SHOWN = 3
 
@@ -91,6 +95,51 @@ class PowerFlow(eqx.Module):
     def voltage(self) -> Complex[Array, " buses"]:
         """The complex bus voltages."""
         return self.magnitude * jnp.exp(1j * self.angle)
+
+    def _tables(self) -> Tables:
+        case: Any = vars(self).get("_case")
+        if case is None or not is_known(self) or case._is_traced():
+            raise ValueError(
+                "This needs `jg.power_flow(case)` of a Case, outside `jit` and `grad`."
+            )
+        if not self.ok:
+            raise ValueError("The power flow did not converge, so it has no tables.")
+        outputs = np.asarray(self.p) + 1j * np.asarray(self.q)
+        voltages = np.asarray(self.magnitude) * np.exp(1j * np.asarray(self.angle))
+        return Tables(
+            case,
+            dict(zip(self.buses, voltages, strict=True)),
+            dict(zip(self.generators, outputs, strict=True)),
+        )
+
+    def bus_table(self) -> "pd.DataFrame":
+        """Return each bus in service, with its voltage, its generation and its load."""
+        return self._tables().buses()
+
+    def generator_table(self) -> "pd.DataFrame":
+        """Return each generator in service, with its output and its limits in MW and Mvar."""
+        return self._tables().generators()
+
+    def branch_table(self, rating: int = 0) -> "pd.DataFrame":
+        """Return each branch's flows and its `loading`, with the most loaded first.
+
+        The loading is the larger MVA of the two ends, in percent of the branch's rating: with 0
+        RATEA, with 1 RATEB, and so on. It is NaN for a branch that has no such rating.
+        """
+        return self._tables().branches(rating)
+
+    def short_circuit_mva(self, bus: str) -> float:
+        """Return the three-phase fault level of a bus at 1 pu, MVA.
+
+        Machines count by their subtransient reactance, or by ZX of their `.raw` record if they
+        have no model. Converters, loads, shunts and line charging are left out.
+        """
+        return self._tables().fault_level(bus)
+
+    def short_circuit_ratio(self, bus: str, mw: float) -> float:
+        """Return `short_circuit_mva` over the capacity `mw` of a plant that connects at the bus."""
+        check_positive(mw=mw)
+        return self.short_circuit_mva(bus) / mw
 
     def summary(self) -> str:
         """Return a few lines on the generation, the extreme voltages and the largest units."""

@@ -15,7 +15,7 @@ from ...results import Memory, State
 from ..assembly import Layout, System, memory_of
 from ._bus_frequency import at_rest
 from ._changes import Changes, resolve
-from ._events import AbstractEvent, AbstractRelay
+from ._events import AbstractRelay
 from ._outputs import Selection, choose
 from ._protection import Protection, Relays, Table, table_of, watching
 
@@ -52,7 +52,7 @@ def _after(layout: Layout, state: State, given: Table, listed: bool) -> tuple[Ta
 
 def prepared(
     system: System,
-    events: Any,
+    events: Sequence[Any],
     t0: ArrayLike,
     initial: Any,
     outputs: Patterns,
@@ -61,7 +61,6 @@ def prepared(
 ) -> tuple[Changes, Selection]:
     """Return a run's changes with its relays, and its outputs."""
     layout = system._layout
-    events = [events] if isinstance(events, AbstractEvent | AbstractRelay) else list(events)
     check_positive(frequency_lag=lag)
     changes, table = resolve(layout, events, t0), table_of(layout, system._setup.relays, events)
     measured, same = False, True

@@ -20,7 +20,7 @@ DEAD = 1e-3  # pu; below this a bus has no source.
 
 def is_dark(layout: Layout, magnitude: Array, varying: Array) -> Array:
     """Return which buses have no source. While a fault is on, only a voltage of zero shows that."""
-    faults = take(varying, layout.values.varying.indices[layout.values.faults].ravel())
+    faults = take(varying, layout.values.fault_places)
     return magnitude < jnp.where(jnp.abs(faults).max() < 0.01, DEAD, 1e-12)
 
 

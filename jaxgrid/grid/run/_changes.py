@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ...common import is_known, numpy_for
 from ..assembly import Layout
-from ._events import AbstractEvent, AbstractRelay, Step, TripBranch, TripGenerator, TripLoad
+from ._events import AbstractEvent, AbstractRelay, Change, Step, TripGenerator, TripLoad
 
 
 class Changes(eqx.Module):
@@ -42,6 +42,22 @@ class Changes(eqx.Module):
     protection: Any = None
 
 
+class Resolved(AbstractEvent):
+    """Events that have been resolved already, so that one program can run lists of any kinds.
+
+    Attributes:
+        columns: The `at`, `target`, `amount` and `replaces` of their changes.
+    """
+
+    at: ArrayLike
+    columns: tuple[Any, Any, Any, Any]
+    opens: bool = eqx.field(static=True)
+    trips: int = eqx.field(static=True)
+
+    def _changes(self, layout: Layout) -> list[Change]:
+        return [Change(*row) for row in zip(*self.columns, strict=True)]
+
+
 def _column(values: Sequence[Any], kind: type) -> Any:
     return numpy_for(list(values)).array(values, kind)
 
@@ -54,11 +70,13 @@ def resolve(layout: Layout, events: Sequence[Any], t0: ArrayLike) -> Changes:
         if not isinstance(event, AbstractEvent):
             raise ValueError(
                 f"{event!r} is no event. Use `jg.TripGenerator`, `jg.TripBranch`, `jg.BusFault`, "
-                "`jg.TripLoad`, `jg.Step` or a relay."
+                "`jg.LineFault`, `jg.TripLoad`, `jg.Step` or a relay."
             )
         kind = type(event).__name__
         leaves = jax.tree.leaves(event, is_leaf=lambda x: isinstance(x, list | tuple))
-        if any(isinstance(x, str) or np.ndim(x) for x in leaves):
+        if not isinstance(event, Resolved) and any(
+            isinstance(x, str) or np.ndim(x) for x in leaves
+        ):
             raise ValueError(f"A {kind} takes single numbers. Use `jax.vmap` for a batch.")
         # As NumPy, known values stay known under `jit`.
         event = jax.tree.map(lambda x: np.asarray(x) if is_known(x) else x, event)
@@ -76,8 +94,10 @@ def resolve(layout: Layout, events: Sequence[Any], t0: ArrayLike) -> Changes:
         _column, columns, (float, int, float, bool, bool, int)
     )
     times, switches = _column([e.at for e in events], float), any(e._switches for e in events)
-    opens = any(isinstance(e, TripBranch) for e in events)
+    opens = any(e._opens for e in events)
     trips = sum(isinstance(e, TripGenerator) for e in events)
     sheds = any(isinstance(e, TripLoad) for e in events)
+    for e in (e for e in events if isinstance(e, Resolved)):
+        switches, opens, trips = True, opens or e.opens, trips + e.trips
     kinds = switches, opens, trips, sheds or any(isinstance(e, Step) for e in events), sheds
     return Changes(at, target, amount, replaces, valid, owner, times, *kinds)

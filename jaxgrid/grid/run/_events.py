@@ -13,8 +13,6 @@ from ...common import is_known, is_pattern, numpy_for, unknown
 from ..assembly import Layout, Slot
 from ._relay_rows import Rows
 
-_BOLTED = 1e-8  # pu; the reactance of a fault that is given no impedance.
-
 
 class Change(NamedTuple):
     """A varying value moves by `amount`, or to it if `replaces`. Each entry may be traced."""
@@ -32,6 +30,7 @@ class AbstractEvent(eqx.Module):
     at: eqx.AbstractVar[ArrayLike]
 
     _switches: ClassVar[bool] = False  # Whether it changes the network itself.
+    _opens: ClassVar[bool] = False  # Whether it opens a branch.
 
     @abc.abstractmethod
     def _changes(self, layout: Layout) -> list[Change]: ...
@@ -60,9 +59,8 @@ class AbstractTargetedEvent(AbstractEvent):
         indices, index = layout.loads if kind == "load" else layout.targets[kind], self.index
         if self.name is not None:
             name = self.name
-            if kind == "branch" and name not in indices and name.count("_") >= 3:
-                _, first, second, circuit = name.split("_", 3)
-                name = f"branch_{second}_{first}_{circuit}"
+            if kind == "branch" and name not in indices:
+                name = from_other_end(name)
             if name not in indices:
                 raise _not_one(self.name, indices, f"{kind} in service")
             return indices[name], True
@@ -147,6 +145,7 @@ class TripBranch(AbstractTargetedEvent):
     reclose: ArrayLike
 
     _switches: ClassVar = True
+    _opens: ClassVar = True
 
     def __init__(self, branch: str | ArrayLike, at: ArrayLike, reclose: ArrayLike = np.inf) -> None:
         self._aim(branch, at)
@@ -159,57 +158,6 @@ class TripBranch(AbstractTargetedEvent):
             Change(time, layout.values.first_online + leg, online, True, valid & ordered)
             for time, online in ((self.at, 0.0), (reclose, 1.0))
             for leg in numpy_for(index).asarray(layout.windings)[:, index]
-        ]
-
-
-class BusFault(AbstractTargetedEvent):
-    """A three-phase fault from a bus to ground, through `r + j x`, pu on the system base.
-
-    Args:
-        bus: Its name, or an integer from `System.index`, which may be traced.
-        at: The time, s.
-        clear: The time at which the fault is gone, s.
-    """
-
-    clear: ArrayLike
-    r: Any
-    x: Any
-
-    _switches: ClassVar = True
-
-    def __init__(
-        self,
-        bus: str | ArrayLike,
-        at: ArrayLike,
-        clear: ArrayLike = np.inf,
-        *,
-        r: ArrayLike = 0.0,
-        x: ArrayLike = 1e-4,
-    ) -> None:
-        self._aim(bus, at)
-        self.clear, self.r, self.x = clear, r, x
-
-    def _changes(self, layout: Layout) -> list[Change]:
-        index, valid = self._find(layout, "bus")
-        clear, ordered = self._ending("clear", self.clear)
-        if is_known(self.r, self.x):
-            if not (np.all(self.r >= 0) and np.isfinite([self.r, self.x]).all()):
-                raise ValueError(
-                    f"A BusFault has r={self.r} and x={self.x}. Give finite values, with r zero "
-                    "or more."
-                )
-            if layout.has_capacitors and np.any(self.r == 0):
-                raise ValueError(
-                    "With dynamic lines, a fault without resistance would ring against the bus's "
-                    "capacitance for ever. Give it one, as in `r=1e-3, x=0`."
-                )
-        x = self.x + _BOLTED * ((self.r == 0) & (self.x == 0))
-        square, bus = self.r * self.r + x * x, index - len(layout.units)
-        conductance, susceptance = layout.values.varying.indices[layout.values.faults][:, 0]
-        return [
-            Change(time, first + bus, sign * amount, False, valid & ordered & (self.r >= 0))
-            for time, sign in ((self.at, 1), (clear, -1))
-            for first, amount in ((conductance, self.r / square), (susceptance, -x / square))
         ]
 
 
@@ -236,6 +184,14 @@ class Step(AbstractEvent):
     def _changes(self, layout: Layout) -> list[Change]:
         amount = self.by if self.to is None else self.to
         return [Change(self.at, varying_position(layout, self.path), amount, self.to is not None)]
+
+
+def from_other_end(branch: str) -> str:
+    """Return a branch's name with its two buses exchanged."""
+    if branch.count("_") < 3:
+        return branch
+    _, first, second, circuit = branch.split("_", 3)
+    return f"branch_{second}_{first}_{circuit}"
 
 
 def varying_position(layout: Layout, path: str) -> int:

@@ -1,6 +1,6 @@
 """What happened in a run: its log, its relays' margins, and the load that it lost."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from ...dae._guards import Latches
 from ...dae._indexing import take
-from ...results import AbstractHistory, Agenda, RelayNames, margins
+from ...results import AbstractHistory, Agenda, RelayNames, Sites, margins
 from ..assembly import Layout, SteadyState, flow_values, names_of
 from ..flow import column
 from ._catalogue import is_dark
@@ -43,6 +43,14 @@ def lost_load(layout: Layout, steady: SteadyState, y: Array, varying: Array) -> 
     return jnp.sum((1 - kept) * load_power(layout, steady))
 
 
+def inertia_of(layout: Layout, steady: SteadyState, machines: Sequence[str]) -> Array:
+    """Return H times the rating of some units, MW s."""
+    slots, ratings = layout.values.slots, layout.values.fixed.indices[layout.values.rating]
+    inertias = np.array([slots[f"{name}.H"].place for name in machines], int)
+    units = np.array([layout.position[name] for name in machines], int)
+    return take(steady.values, inertias) * take(steady.values, ratings[units])
+
+
 def described(relays: Relays, names: RelayNames, i: Any) -> str:
     """Return what guard `i` watches for."""
     triggers = relays.triggers
@@ -66,8 +74,26 @@ class History(AbstractHistory):
     latches: Latches | None
     acted: Float[Array, "*batch guards"] | None
     signals: Float[Array, "*batch signals times"] | None
+    inertia: Float[Array, "*batch machines"]
     layout: Layout = eqx.field(static=True)
     names: RelayNames | None = eqx.field(static=True)
+
+    def sites(self) -> Sites:
+        layout, buses = self.layout, self.layout.topology.buses
+        served = np.unique(layout.bus[[*layout.loads.values()]])
+        units = ((name, buses[layout.bus[i]]) for name, i in layout.targets["generator"].items())
+        return Sites(tuple(buses[i] for i in served), tuple(units))
+
+    def disturbance(self) -> Float[Array, " 3"]:
+        at, start = self.agenda.at, self.span[0]
+        made, target = self.agenda.done, self.agenda.target
+        if self.relays is not None and self.latches is not None:
+            at, target = jnp.append(at, self.latches.made), jnp.append(target, self.relays.target)
+            made = jnp.append(made, self.latches.made < self.span[1])
+        made = made & (at >= start)
+        first = jnp.where(made.any(), jnp.min(jnp.where(made, at, jnp.inf)), start)
+        of_faults = made & jnp.isin(target, self.layout.values.fault_places)
+        return jnp.stack([first, *(jnp.max(jnp.where(x, at, first)) for x in (of_faults, made))])
 
     def _shown(self) -> np.ndarray:
         """Return the guards that are the first turns of their relays."""
@@ -169,6 +195,8 @@ class History(AbstractHistory):
 def _owner(name: str) -> str:
     """Return the unit or the bus of a varying value that switches, and else its whole path."""
     head, _, tail = name.partition(".")
+    if tail in ("from_open", "to_open"):
+        return f"{head} at bus_{head.split('_')[1 + (tail == 'to_open')]}"
     return head if tail in ("in_service", "fault_g", "fault_b") else name
 
 
@@ -176,6 +204,10 @@ def _event(name: str, old: float, new: float, replaces: bool) -> str | None:
     """Return the word for a change of a varying value, or `None` if it changes nothing."""
     if name.endswith((".fault_g", ".fault_b")):
         return None if new == old else "fault" if abs(new) > abs(old) else "clear"
+    if name.endswith((".from_open", ".to_open")):
+        return "open" if new > old else None
+    if name.endswith(".fault_where"):
+        return None
     if not name.endswith(".in_service"):
         return "step"
     if not replaces:

@@ -62,7 +62,7 @@ def find_collapse(dae: GridDAE, t: Array, first: Array, last: Array) -> Finding:
     layout = dae.layout
     before, now = abs(layout.voltage(first)), abs(layout.voltage(last))
     share = jnp.where(now > DEAD, now / before, 1)
-    faults = dae.varying_at(t)[layout.values.varying.indices[layout.values.faults]]
+    faults = dae.varying_at(t)[layout.values.fault_places]
     bus = jnp.argmin(share)
     collapsed = (share[bus] < COLLAPSED) & (jnp.abs(faults).max() < 0.01)
     return Finding(collapsed, bus, jnp.take(now, bus), COLLAPSED * jnp.take(before, bus))

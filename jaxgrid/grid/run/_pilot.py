@@ -38,6 +38,7 @@ def small_changes(
     made = (jnp.arange(len(dae.moves)) >= first) & (jnp.arange(len(dae.moves)) < last)
     sheds = np.isin(np.arange(len(dae.varying)) - values.first_online, [*dae.layout.loads.values()])
     stepped = sheds | (np.arange(len(sheds)) > values.varying.indices[values.faults].max())
+    stepped &= ~np.isin(np.arange(len(sheds)), [*values.on_lines.values()])
     steps = made & jnp.asarray(stepped)[dae.targets]
     sizes = jnp.abs(dae.moves) / size_of(dae.varying[dae.targets])
     rows, driven = jnp.zeros((0, 0)), jnp.zeros((0, 0), bool)

@@ -23,7 +23,7 @@ from ...dae._shifts import times_acted
 from ...results import Solution, State, Table
 from ..assembly import Diagnosis, Layout, SteadyState, names_of
 from ._changes import Changes
-from ._history import History, described, lost_load
+from ._history import History, described, inertia_of, lost_load
 from ._inputs import Series
 from ._opening import Form, Replaced, Resumed, open_run, remembered
 from ._outcome import Outcome, find_collapse, within_reach
@@ -90,7 +90,9 @@ def _results(static: tuple[Selection, Form], varied: Any, constant: Any) -> tupl
     if memory.relays is not None and dae.guards is not None:
         acted = times_acted(dae.guards.triggers, latches, memory.relays["since"])
     online = take(layout.values.is_online(varying), _machines(layout)[1])
-    found = ok, collapse, Outcome(*evidence).cause(), online, jnp.stack([opening.span[0], t])
+    units = [name.partition(".")[0] for name in _machines(layout)[0]]
+    machines = online, lax.stop_gradient(inertia_of(layout, steady, units))
+    found = ok, collapse, Outcome(*evidence).cause(), machines, jnp.stack([opening.span[0], t])
     return (blocks, t, memory, shed, acted, signals), found
 
 
@@ -140,9 +142,12 @@ def run(
     left, found = _results(
         (selection, form), (outputs, opening), (known, brief, latches, diagnosis)
     )
-    (blocks, t, memory, shed, acted, signals), (ok, collapse, cause, online, span) = left, found
+    (blocks, t, memory, shed, acted, signals), (ok, collapse, cause, machines, span) = left, found
     relays = (dae.guarded.relays, latches) if dae.guarded and names else (None, None)
-    history = History(span, dae.varying, memory.agenda, *relays, acted, signals, layout, names)
+    online, inertia = machines
+    history = History(
+        span, dae.varying, memory.agenda, *relays, acted, signals, inertia, layout, names
+    )
     counts = "steps", "rejected", "factorisations", "iterations"
     solution = Solution(
         ts,

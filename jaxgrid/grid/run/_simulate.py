@@ -17,6 +17,7 @@ from ..assembly import System
 from ._arming import prepared
 from ._bus_frequency import LAG
 from ._events import AbstractEvent, AbstractRelay
+from ._fitting import fitted
 from ._inputs import resolve_inputs
 from ._opening import resolve_initial
 from ._outcome import out_of_reach, warn_of_extrapolation, within_reach
@@ -117,6 +118,7 @@ def simulate(
             failure at run time in its own `JaxRuntimeError`.
     """
     check_system(system, "`simulate`")
+    system, events = fitted(system, events, initial)
     layout, times = system._layout, check_times(ts)
     first = np.asarray(ts)[0] if is_known(ts) else times[0]
     given, t0 = resolve_initial(layout, initial), first if start is None else start

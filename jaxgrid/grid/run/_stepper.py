@@ -32,11 +32,12 @@ from ...dae._plan import Plan, Settings, Warm
 from ...dae._replay import Inputs
 from ...dae._solver import AbstractKvaerno, Kvaerno5
 from ...results import REASONS, Cause, State, first_cause
-from ..assembly import Diagnosis, SteadyState, System, names_of
+from ..assembly import Diagnosis, Layout, SteadyState, System, faultable, names_of
 from ._arming import prepared
 from ._bus_frequency import LAG
 from ._changes import Changes
 from ._events import AbstractEvent, AbstractRelay, varying_position
+from ._fitting import fitted
 from ._opening import Checks, Form, Opening, open_run, remembered, resolve_initial
 from ._outcome import Outcome, find_collapse
 from ._outputs import Selection, choose
@@ -255,13 +256,25 @@ class Stepper:
         patterns = () if isinstance(actions, Sized) and not len(actions) else as_patterns(actions)
         self.actions = tuple(dict.fromkeys(path for x in patterns for path in system._paths(x)))
         self._patterns = as_patterns(observations)
-        selection = choose(layout, self._patterns, frame)
-        self.observations = tuple(selection.directory.places)
-        plan = Plan(solver or Kvaerno5(), int(max_steps), (0,), _STRIDE, room=0)
-        self._shape = _Shape(
-            selection, plan, tuple(varying_position(layout, x) for x in self.actions)
-        )
+        self._plan = Plan(solver or Kvaerno5(), int(max_steps), (0,), _STRIDE, room=0)
         self._numbers, self._lag = (rtol, atol, max_step, max_angle), frequency_lag
+        self._frame, self._shape = frame, None
+        self._shape = self._shape_for(layout)
+        self.observations = tuple(self._shape.selection.directory.places)
+
+    def _shape_for(self, layout: Layout) -> _Shape:
+        """Take the system's layout, or the one that it has in a run with a `LineFault`."""
+        if self._shape is not None and layout is self._shape.selection.layout:
+            return self._shape
+        targets = tuple(varying_position(layout, x) for x in self.actions)
+        return _Shape(choose(layout, self._patterns, self._frame), self._plan, targets)
+
+    def _made(self, state: Any) -> bool:
+        if not isinstance(state, StepperState):
+            return False
+        if state._shape == self._shape:
+            return True
+        return state._shape == self._shape_for(faultable(self.system._layout)[0])
 
     def reset(
         self,
@@ -278,13 +291,14 @@ class Stepper:
         Raises:
             ValueError: For bad input. Where that is traced, the state is not `ok` instead.
         """
-        layout, resumes = self.system._layout, isinstance(initial, State)
+        system, events = fitted(self.system, events, initial)
+        layout, resumes = system._layout, isinstance(initial, State)
         given, t0 = resolve_initial(layout, initial), -math.inf if resumes else 0.0
-        changes, _ = prepared(self.system, events, t0, initial, self._patterns, None, self._lag)
+        changes, _ = prepared(system, events, t0, initial, self._patterns, None, self._lag)
         numbers = initial.t if isinstance(initial, State) else 0.0, *self._numbers
         controls, dt = Controls(*jax.tree.map(as_floats, numbers)), as_floats(self.dt)
-        start = self.system._steady_state()
-        state, seen, outcome = _reset(self._shape, *start, given, changes, controls, dt)
+        start = system._steady_state()
+        state, seen, outcome = _reset(self._shape_for(layout), *start, given, changes, controls, dt)
         if is_known(outcome) and not state.ok:
             raise jax.tree.map(np.asarray, outcome).explain(layout)
         return state, seen
@@ -299,7 +313,7 @@ class Stepper:
             actions: Offsets from the starting values, by path. A pattern takes one value for all
                 that it fits, or one for each. An action that is left out keeps its last value.
         """
-        if not isinstance(state, StepperState) or state._shape != self._shape:
+        if not self._made(state):
             raise ValueError("Give `step` a state from this stepper's `reset` or `step`.")
         if np.ndim(state.t):
             raise ValueError("`step` takes one state, not a batch. Map it with `jax.vmap`.")
