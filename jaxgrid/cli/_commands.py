@@ -124,7 +124,9 @@ def _print_modes(system: System) -> bool:
         print(f"modes: not found. {error}")
         return True
     table = found.to_dataframe()
-    print("least damped modes:", table.head(5).to_string() if len(table) else "none", sep="\n")
+    print("least damped modes:" + " none" * table.empty)
+    for f, ratio, shape in table[["frequency", "damping", "shape"]].to_numpy()[:5]:
+        print(f"  {f:.2f} Hz, {ratio:.1%}: {shape}")
     growth = float(np.max(found.eigenvalues.real))
     if growth > 1e-4:
         state = found.states[int(found.participation[:, found.eigenvalues.real.argmax()].argmax())]

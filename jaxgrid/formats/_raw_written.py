@@ -31,7 +31,7 @@ class Records:
         transformers = [b for b in case.branches if not isinstance(b, Line)]
         switched = [s for s in case.shunts if len(s.id) > 2]
         groups = {
-            key: sorted({getattr(x, key) for x in (*case.buses, *case.loads)})
+            key: sorted({getattr(x, key) or 1 for x in (*case.buses, *case.loads)})
             for key in ("area", "zone", "owner")
         }
         return {
@@ -62,14 +62,33 @@ class Records:
         powered = {g.bus for g in self.case.generators if g.in_service}
         for b in self.case.buses:
             kind = 4 if not b.in_service else 3 if b.slack else 2 if b.number in powered else 1
-            place = [b.number, b.label, float(b.base_kv), kind, b.area, b.zone, b.owner]
+            place = [
+                b.number,
+                b.label,
+                float(b.base_kv),
+                kind,
+                b.area or 1,
+                b.zone or 1,
+                b.owner or 1,
+            ]
             yield [*place, b.voltage, math.degrees(b.angle), 1.1, 0.9, 1.1, 0.9]
 
     def _loads(self) -> Iterator[Cells]:
         for d in self.case.loads:
             powers = self._mw(d.p, d.q, d.p_current, d.q_current, d.p_impedance, 0 - d.q_impedance)
             distributed = [0.0, 0.0, 0, ""] * self.later
-            yield [d.bus, d.id, d.in_service, d.area, d.zone, *powers, d.owner, 1, 0, *distributed]
+            yield [
+                d.bus,
+                d.id,
+                d.in_service,
+                d.area or 1,
+                d.zone or 1,
+                *powers,
+                d.owner or 1,
+                1,
+                0,
+                *distributed,
+            ]
 
     def _generator(self, g: Generator) -> Cells:
         source = g.source or SourceImpedance()

@@ -91,8 +91,8 @@ class Case(CaseRecords):
 
         The plant is one generator on a new bus, behind one transformer of 0.12 pu that stands for
         its collector system too. It is rated for a power factor of 0.9, and starts at unity. Its
-        REPCA1 regulates the voltage at `bus`. The slack bus gives way to it, unless
-        `shift_generation` lowers other units.
+        REPCA1 regulates the voltage at `bus`. The slack bus gives way to it, unless you first
+        lower other units with `shift_generation`.
 
         Args:
             kind: `"solar"` (REGCA1, REECA1), `"wind"` (those and WTDTA1) or `"storage"` (REGCA1,

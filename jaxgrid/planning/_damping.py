@@ -19,8 +19,7 @@ from ..results import Solution, least
 from ._criterion import Judged, Limits, check_numbers, disturbance
 from ._system_criteria import AbstractFrequencyCriterion, in_hertz
 
-_ORDER, _FEWEST, _SAMPLES = 100, 60, 300
-_SHARE = 4
+_ORDER, _FEWEST, _SAMPLES = 40, 60, 300
 _RIDGE = 1e-9, 1e-5  # by precision, as a share of the signals' energy
 _VISIBLE = 0.05  # A mode counts if it has this share of the energy of the band's strongest.
 
@@ -35,7 +34,7 @@ class _Modes(NamedTuple):
 
 
 def _order(valid: Bool[Array, " samples"]) -> Array:
-    return jnp.clip(valid.sum() // _SHARE, 1, _ORDER)
+    return jnp.clip(valid.sum() // 4, 1, _ORDER)
 
 
 def _roots(x: Float[Array, "signals samples"], valid: Bool[Array, " samples"]) -> Array:
@@ -114,7 +113,8 @@ class Damping(AbstractFrequencyCriterion):
         frequency, damping = rates.imag / (2 * np.pi), -rates.real / abs(rates + 1e-15)
         energy, swing = _shares(*jax.lax.stop_gradient((x, valid, roots)))
         inside = (frequency >= self.band[0]) & (frequency <= self.band[1])
-        strongest = jnp.max(energy, where=inside, initial=0)
+        # Two modes that all but cancel can each have more energy than the signals.
+        strongest = jnp.minimum(jnp.max(energy, where=inside, initial=0), jnp.sum(x * x))
         visible = inside & (energy >= _VISIBLE * strongest) & (swing.max(axis=0) >= self.floor)
         decided = (valid.sum() >= _FEWEST) & (spacing < 1.9 * wanted)
         return _Modes(damping, frequency, visible, swing, ts[first], decided)

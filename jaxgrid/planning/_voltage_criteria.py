@@ -232,6 +232,8 @@ class WithinRideThrough(AbstractCriterion):
         return Judged(least(rows, counted | ~counted.any(), smooth), time, each, shown)
 
     def _axis(self, start: float, cleared: float) -> tuple[str, Limits]:
-        rows = np.asarray(self.steps).tolist()
-        lines = [(x, f"{x:g} {self.unit} for {t:g} s", start + t, inf) for _, x, t, _ in rows]
+        rows, lines = np.asarray(self.steps).tolist(), []
+        for sense, level, time, _ in rows:
+            later = [t for s, x, t, _ in rows if s == sense and sense * x < sense * level]
+            lines.append((level, "no-trip zone", start + time, start + min(later, default=inf)))
         return f"{self.on.capitalize()}, {self.unit}", lines

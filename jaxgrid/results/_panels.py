@@ -82,9 +82,13 @@ def _draw(ax: Any, panel: Panel, other: Panel | None) -> tuple[list[Any], list[s
         if other is not None and name in other.names:
             y = other.curves[list(other.names).index(name)]
             ax.plot(other.ts.T, y.T, "--", color=f"C{k}", lw=0.9)
-    for k, (value, text, first, last) in enumerate(panel.limits):
-        span = np.clip([first, last], panel.ts.min(), panel.ts.max())
-        handles += ax.plot(span, [value] * 2, color="k", lw=1, dashes=(8, 2, *(1, 2) * (k % 4)))
+    lines: dict[str, list[Any]] = {}
+    for value, text, *span in panel.limits:
+        first, last = np.clip(span, panel.ts.min(), panel.ts.max())
+        if first < last:
+            lines.setdefault(text, []).extend([(first, value), (last, value), (np.nan, np.nan)])
+    for k, (text, points) in enumerate(lines.items()):
+        handles += ax.plot(*np.transpose(points[:-1]), color="k", lw=1, dashes=(8, 2, *(1, 2) * k))
         texts.append(text)
     if panel.point is not None:
         handles += ax.plot(*panel.point, "ko", mfc="none", zorder=4)

@@ -154,7 +154,7 @@ def outside(t, y, band):
 def test_a_thermostat_repeats_and_without_a_band_it_chatters():
     def run(band):
         problem, guards = dae.DAE(heated, jnp.ones(1), band), dae.Guards(outside, repeats=5)
-        return dae.integrate(problem, jnp.ones(1), jnp.arange(4.0), guards=guards)[1]
+        return dae.integrate(problem, jnp.ones(1), 1.02 * jnp.arange(4.0), guards=guards)[1]
 
     report = run(0.2)
     assert report.ok and report.chatter == -1

@@ -20,12 +20,15 @@ CHOICES = [
     for field in dataclasses.fields(kind)
     if field.metadata.get("alike")
 ]
+IDLE = "UEL", "IBLOCK"  # These act only with a limiter's signal, or on a unit that starts idle.
 
 
 class Anything(d.Signals):
     """Any signal, with a value that follows from its name."""
 
     def __getattr__(self, name):
+        if name in ("rectifier", "inverter"):
+            return self
         real, imag = np.random.default_rng(list(name.encode())).uniform(0.7, 1.0, 2)
         phasors = ("voltage", "injection", "capacitor_voltage", "filter_power")
         return d.Phasor(real, imag / 3) if name in phasors else real
@@ -38,26 +41,35 @@ class Anything(d.Signals):
     ("kind", "field"), CHOICES, ids=[f"{kind.__name__}.{field.name}" for kind, field in CHOICES]
 )
 def test_a_traced_flag_gives_what_the_plain_one_does(kind, field):
-    random, s = np.random.default_rng(0), Anything()
-    fields = [f for f in dataclasses.fields(kind) if f.metadata.get("kind") != "set_point"]
+    matters = any(differs(kind, field, seed) for seed in range(1 if field.name in IDLE else 20))
+    assert matters or field.name in IDLE
+
+
+def differs(kind, field, seed):
+    """Compare the two forms at a random point, and return whether the flag matters there."""
+    random, s = np.random.default_rng(seed), Anything()
+    fields = dataclasses.fields(kind)
     flags = {f.name: f.metadata["allowed"][1] for f in fields if "allowed" in f.metadata}
     flags |= {name: False for name in flags if name.startswith("remote")}
     limits = {f.name: 9 - 18 * ("MIN" in f.name) for f in fields if f.name.startswith("VS")}
+    limits |= {f.name: -9 for f in fields if f.name == "Pmin"}
     model = kind(**{f.name: random.uniform(0.2, 0.9) for f in fields} | flags | limits)
     values = tuple(sorted(set(field.metadata["alike"]) & set(field.metadata["allowed"])))
+
+    scale = random.choice([1, -1, 3]) if seed else 1
 
     def results(flag):
         changed = replace(model)
         vars(changed)[field.name] = flag
         start = changed.initialize(s)
-        x = jax.tree.map(lambda x: 1.1 * x + 0.01, start.state)
+        x = jax.tree.map(lambda x: (1.1 * x + 0.01) * scale, start.state)
         found = start.state, start.set_points, changed.outputs(x, s), changed.dynamics(x, s)
         return np.hstack(jax.tree.leaves([dict(x) if hasattr(x, "keys") else x for x in found]))
 
     plain = [results(value) for value in values]
     for value, expected in zip(values, plain, strict=True):
         np.testing.assert_allclose(results(Mixed(values, jnp.array(value))), expected, rtol=1e-13)
-    assert field.name == "UEL" or not np.array_equal(plain[0], plain[-1])
+    return not np.array_equal(plain[0], plain[-1], equal_nan=True)
 
 
 def test_mixed_units_are_one_bank_and_each_keeps_its_flag():

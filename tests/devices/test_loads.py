@@ -127,7 +127,9 @@ def test_air_conditioners_stall_restart_and_overheat(deep):
     np.testing.assert_allclose(
         stalled[55:], 0.8 * np.clip((1.9 - heat) / 1.2, 0, 1)[55:], atol=5e-3
     )
-    assert deep["load_1_4.connected"][-1] == pytest.approx(0.2) == power[-1] / 0.8
+    left = 0.2 * (1.9 - heat[50]) / 1.2  # Those that restart at 0.5 s have begun to trip by then.
+    assert float(deep["load_1_4.connected"][-1]) == pytest.approx(left, abs=1e-3)
+    assert power[-1] / 0.8 == pytest.approx(left, abs=1e-3)
 
 
 def test_contactors_return_and_the_relay_s_share_does_not(deep):

@@ -31,7 +31,7 @@ def system():
 
 
 def run(system, *events, ts=TS, **options):
-    return jg.simulate(system, ts, events, outputs=OUTPUTS, **FINE, **options)
+    return jg.simulate(system, ts, events, outputs=OUTPUTS, **FINE | options)
 
 
 def test_a_line_fault_is_a_bus_fault_on_a_split_line_with_a_breaker_at_each_end(system):
@@ -48,7 +48,9 @@ def test_a_line_fault_is_a_bus_fault_on_a_split_line_with_a_breaker_at_each_end(
         jg.TripBranch("branch_5_2_1", 0.18, reclose=1.0),
     )
     options = {"reclose": 1.0, "r": 0.01, "x": 0.02}
-    sol = run(system, jg.LineFault("branch_2_1_1", 0.1, 0.18, where=1 - m, remote_clear=0.25, **options))
+    sol = run(
+        system, jg.LineFault("branch_2_1_1", 0.1, 0.18, where=1 - m, remote_clear=0.25, **options)
+    )
     assert np.ptp(expected["gen_2_1.rotor_angle"]) > 0.2
     # The breakers of 1e-7 pu cost the reference that much in rounding.
     np.testing.assert_allclose(sol["*"], expected["*"], atol=1e-5)
@@ -76,20 +78,34 @@ def test_the_faulted_line_is_two_pi_sections_with_the_node_between_eliminated(m)
 
 
 def test_position_and_times_have_gradients(system):
-    def swing(x):
+    def swing(x, **options):
         fault = jg.LineFault(
-            "branch_1_2_1", x[0], x[1], where=x[2], remote_clear=x[3], reclose=x[4], kind="slg", z0=x[5]
+            "branch_1_2_1",
+            x[0],
+            x[1],
+            where=x[2],
+            remote_clear=x[3],
+            reclose=x[4],
+            kind="slg",
+            z0=x[5],
         )
-        return jnp.sum(run(system.set({"branch_1_2_1.x": x[6]}), fault)["gen_2_1.rotor_angle"][-50:] ** 2)
+        return jnp.sum(
+            run(system.set({"branch_1_2_1.x": x[6]}), fault, **options)["gen_2_1.rotor_angle"][-50:]
+            ** 2
+        )
 
     x = np.array([0.105, 0.185, 0.7, 0.255, 0.905, 2.0, 0.4])
     differences = [(swing(x + h) - swing(x - h)) / 2e-4 for h in 1e-4 * np.eye(7)]
     assert np.abs(differences).min() > 0.01
-    np.testing.assert_allclose(jax.grad(swing)(x), differences, rtol=1e-3)
+    np.testing.assert_allclose(jax.grad(swing)(x), differences, rtol=2e-5)
+    # Reverse mode is as exact as the manual says at the default tolerance, with an infinite bus too.
+    usual = jax.grad(swing)(x, rtol=5e-7, atol=5e-7, max_step=np.inf)
+    np.testing.assert_allclose(usual, differences, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("kind", "z0", "left"), [("3ph", None, 0), ("slg", 3.0, 0.8), ("ll", None, 0.5), ("llg", 3.0, 3 / 7)]
+    ("kind", "z0", "left"),
+    [("3ph", None, 0), ("slg", 3.0, 0.8), ("ll", None, 0.5), ("llg", 3.0, 3 / 7)],
 )
 def test_the_voltage_that_each_kind_leaves(system, kind, z0, left):
     """With Z2 = Z1, Z0 = 3 Z1 and no fault impedance, from the sequence networks."""
@@ -102,9 +118,19 @@ def test_an_unbalanced_fault_on_a_line_sees_the_impedance_at_its_own_point(syste
     """Half the voltage is left at a line-to-line fault, so each end falls half as far as in a
     three-phase one.
     """
-    system, outputs = system.set({"branch_1_2_1.b": 0.0}), ["bus_?.voltage_real", "bus_?.voltage_imag"]
+    system, outputs = (
+        system.set({"branch_1_2_1.b": 0.0}),
+        ["bus_?.voltage_real", "bus_?.voltage_imag"],
+    )
     bolted, half = (
-        np.diff(jg.simulate(system, [0, 1e-7], jg.LineFault("branch_1_2_1", 0.0, x=0, where=0.6, kind=kind), outputs=outputs)["*"])
+        np.diff(
+            jg.simulate(
+                system,
+                [0, 1e-7],
+                jg.LineFault("branch_1_2_1", 0.0, x=0, where=0.6, kind=kind),
+                outputs=outputs,
+            )["*"]
+        )
         for kind in ("3ph", "ll")
     )
     assert np.abs(bolted).max() > 0.3

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import pairwise
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -153,10 +154,22 @@ def test_timers_go_on_in_the_next_run_and_from_a_file(system, shed, tmp_path, ro
 
 def test_plots_and_summaries_show_the_trips(shed):
     axes = shed.plot().axes
-    assert "frequency, Hz" in [ax.get_ylabel() for ax in axes]
-    marked = [segment[0, 0] for segment in axes[1].collections[0].get_segments()]
-    assert marked == shed.log().time.tolist() and axes[0].texts[1].get_text() == " shed load_4_1"
+    assert "Bus frequency, Hz" in [ax.get_ylabel() for ax in axes]
+    marked = [segment[0, 0] for segment in axes[1].collections[-1].get_segments()]
+    assert marked == shed.log().time.tolist()
+    assert "s: shed load_4_1" in "".join(text.get_text() for text in axes[0].texts)
     assert "load lost: 15.0 MW\nrelays: 3 of 5 fired" in shed.summary()
+
+
+def test_a_saved_run_keeps_its_log_its_relays_and_its_end(shed, tmp_path):
+    for sol in (shed, jax.tree.map(lambda x: np.stack([x, x]), shed)):
+        jg.save(tmp_path / "run.npz", sol)
+        again = jg.load(tmp_path / "run.npz")
+        assert again.summary() == sol.summary() and again.names == sol.names
+        assert again.log().equals(sol.log()) and again.relays().equals(sol.relays())
+        np.testing.assert_array_equal(again["*"], sol["*"])
+        assert eqx.tree_equal(again.final, jax.device_put(sol.final))
+        np.testing.assert_array_equal(jg.LoadLoss(20.0)(again).value, 20 - sol.shed)
 
 
 def test_islands_that_relays_make_go_on_or_go_dark(case):

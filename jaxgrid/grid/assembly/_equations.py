@@ -225,10 +225,13 @@ def _gain(layout: Layout, fixed: Fields, varying: Fields) -> Float[Array, " port
     frame = jnp.where(weights("source").sum() > 0, 0, frame)
     frame = frame / jnp.where(frame.sum() > 0, frame.sum(), 1)
     # Each port takes its unit's scale, its unit's share of the frame, or 1.
+    # The frame's equation is in rad/s. In pu its multiplier would be so large in reverse mode that
+    # it would hide those of the buses from the test of convergence.
     rows, n = [], len(scale)
-    for section in (layout.active, layout.passive):
+    for k, section in enumerate((layout.active, layout.passive)):
         rows += [units for units, _ in section.terminals.values() for _ in range(2)]
-        rows += [n + section.units, np.full(section.ports.indices[-1].size, 2 * n)]
+        rows += [n + section.units, np.full(section.ports.indices[-1].size, 2 * n + k)]
+    frame = layout.base_speed * jnp.append(frame, 1)
     return take(jnp.concatenate([scale, frame, jnp.ones(1)]), np.concatenate(rows))
 
 
