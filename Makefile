@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/python examples/frequency_study.py
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not slow"
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m "not slow$(if $(LONG),, and not long)"
 
 test-all: $(VENV)/installed
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
@@ -27,7 +27,8 @@ lint: $(VENV)/installed
 
 docs: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[docs]"
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/zensical build --clean --strict
+	$(BIN)/python tools/mathml.py build/site
 
 $(VENV)/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxgrid needs Python 3.11 or later. Try: make PYTHON=python3.12")'

@@ -1,13 +1,8 @@
 site_name: jaxgrid
 site_description: Stiff power-grid dynamics as a JAX function
 site_dir: build/site
-strict: true
-validation:
-  anchors: warn
-  omitted_files: warn
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 
@@ -15,10 +10,8 @@ markdown_extensions:
   - pymdownx.arithmatex: {generic: true}
   - pymdownx.highlight
   - pymdownx.superfences
+  - tables
   - toc: {permalink: true}
-
-hooks: [docs/equations.py, docs/models_hook.py]
-exclude_docs: "*.py"
 
 plugins:
   - search
@@ -27,6 +20,7 @@ plugins:
         python:
           options:
             filters: ["!^_", "^__call__$", "^__getitem__$"]
+            inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true
@@ -35,45 +29,48 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
-  - Grids:
+  - Tutorial: index.md
+  - coming-from.md
+  - How to simulate:
       - networks.md
       - simulation.md
+      - loads.md
       - protection.md
+      - planning.md
+      - screening.md
+      - command-line.md
       - sweeps.md
       - gradients.md
-      - control.md
-      - screening.md
       - modes.md
       - calibration.md
-  - Models:
-      - models.md
-      - psse-models.md
+      - control.md
       - devices.md
       - block-diagrams.md
-  - Learning:
+  - How to learn models:
       - surrogates.md
       - wide-surrogates.md
-      - frequency-study.md
       - recordings.md
       - identification.md
       - known-equations.md
       - learned-devices.md
       - equivalents.md
-  - Figures:
-      - validation.md
-      - performance.md
-      - surrogate-results.md
-      - identification-results.md
-  - About:
+  - Reference:
+      - models.md
+      - psse-models.md
+      - model-reference.md
       - limits.md
-      - architecture.md
-      - credits.md
-  - API reference:
       - api/cases.md
       - api/simulation.md
+      - api/planning.md
       - api/analysis.md
       - api/learning.md
       - api/devices.md
-      - api/psse.md
       - api/dae.md
+  - Explanation:
+      - architecture.md
+      - validation.md
+      - performance.md
+      - frequency-study.md
+      - surrogate-results.md
+      - identification-results.md
+      - credits.md

@@ -10,6 +10,8 @@ import pytest
 
 import jaxgrid as jg
 
+pytestmark = pytest.mark.long
+
 TS = np.arange(51) / 10
 
 
@@ -26,6 +28,7 @@ def test_a_simulation_and_its_gradient(check_exports):
     assert "callback" not in jax.jit(lowest).lower(system).as_text()  # So the cache keeps it.
 
 
+@pytest.mark.slow
 def test_a_simulation_for_a_tpu_holds_no_double_precision(check_exports):
     def run(system):
         trip, options = jg.TripGenerator("gen_2_1", at=1.0), {"rtol": 1e-4, "atol": 1e-4}
@@ -35,6 +38,7 @@ def test_a_simulation_for_a_tpu_holds_no_double_precision(check_exports):
         assert "f64" not in check_exports(run, jg.cases.kundur().build())
 
 
+@pytest.mark.slow
 def test_the_sparse_network_solve(check_exports):
     study = jg.cases.frequency_study(144)
 

@@ -24,6 +24,7 @@ def in_a_loop(function):
     return lambda x: jax.lax.map(lambda one: function(one * x), jnp.ones(1))[0]
 
 
+@pytest.mark.long
 def test_the_power_flow_and_the_set_points():
     system = jg.cases.kundur().build()
 
@@ -50,6 +51,7 @@ def test_a_mixed_derivative_whose_first_part_leaves_the_power_flow_alone():
     assert jax.grad(slope)(jnp.array(9.67)) == pytest.approx(float(expected), rel=1e-6)
 
 
+@pytest.mark.long
 def test_a_mode(reference_dir):
     folder = reference_dir / "psse" / "gencls_omib"
     system = jg.read(folder / "case.raw", folder / "case.dyr").build()
@@ -76,6 +78,7 @@ def test_eigenvalues_to_third_order_and_at_a_defective_matrix():
 
 @pytest.mark.xdist_group("surrogates")
 @pytest.mark.parametrize("options", [{}, {"sensitivities": False}, {"method": "paper"}], ids=str)
+@pytest.mark.long
 def test_a_surrogate_at_a_training_point(options):
     ts = np.linspace(0, 2, 21)
     study = jg.Study(lambda p: jg.Solution(ts, {"x": jnp.cos(p["w"] * ts)}), {"w": (1.0, 2.0)})
@@ -87,6 +90,7 @@ def test_a_surrogate_at_a_training_point(options):
         assert found == pytest.approx(-4 * np.cos(2 * w), rel=0.05)
 
 
+@pytest.mark.long
 def test_the_training_rollout():
     field = MLP([3, 4, 2], "tanh", key=jax.random.key(0), direct=True, last_scale=1.0)
     inputs = jnp.ones((5, 1, 1))
@@ -104,6 +108,7 @@ def three_bus(root):
     return jg.read(folder / "three_bus.raw", folder / "three_bus.dyr").build()
 
 
+@pytest.mark.slow
 def test_slopes_in_time_constants_of_zero(three_bus):
     names = [f"gen_1_1.exciter.{name}" for name in ("TR", "TA", "TB")]
 
@@ -119,6 +124,7 @@ def test_slopes_in_time_constants_of_zero(three_bus):
     assert jax.grad(nadir)(np.array([0, 0.05, 0]))[0] == pytest.approx(0.00804, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_with_its_operating_point_and_a_limiter(three_bus):
     """In a gain, a load, a fault's end and an exciter's ceiling that the fault reaches."""
 

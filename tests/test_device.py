@@ -51,6 +51,7 @@ def share_apart(a, b):
 
 
 @pytest.mark.xdist_group("kundur on devices")
+@pytest.mark.slow
 def test_a_batch_gives_the_cpus_results_and_gradients():
     system = jg.cases.kundur().build()
     with for_platform("gpu"):
@@ -66,6 +67,7 @@ def test_a_batch_gives_the_cpus_results_and_gradients():
 
 
 @pytest.mark.xdist_group("kundur on devices")
+@pytest.mark.long
 def test_kundur_in_single_precision():
     with jax.enable_x64(False):
         single, system = jax.jit(jax.grad(kundur, has_aux=True)), jg.cases.kundur().build()

@@ -38,7 +38,8 @@ def with_its_programs(page):
     code = "".join(CODE.findall(page.read_text()))
     groups = {"frequency_study": "14 buses", "playback": "playback", "kundur": "test_kundur"}
     group = next((groups[word] for word in groups if word in code), page.name)
-    return pytest.param(page, marks=pytest.mark.xdist_group(group), id=page.name)
+    long = [pytest.mark.long] * (page.name not in ("README.md", "networks.md", "block-diagrams.md"))
+    return pytest.param(page, marks=[pytest.mark.xdist_group(group), *long], id=page.name)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +66,7 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.xdist_group("14 buses")
+@pytest.mark.long
 def test_frequency_example(tmp_path, capsys):
     runpy.run_path(str(ROOT / "examples" / "frequency_study.py"))["main"](
         ["--output", str(tmp_path)]

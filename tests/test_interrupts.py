@@ -14,7 +14,7 @@ import pytest
 import jaxgrid as jg
 from jaxgrid.common._interrupt import uninterrupted
 
-pytestmark = pytest.mark.xdist_group("surrogates")
+pytestmark = [pytest.mark.xdist_group("surrogates"), pytest.mark.long]
 TS, BOUNDS = np.linspace(0, 5, 51), {"decay": (0.5, 1.0), "speed": (1.0, 2.0)}
 POINT, KEY = {"decay": 0.63, "speed": 1.42}, jax.random.key(0)
 

@@ -79,6 +79,7 @@ def test_a_result_that_is_not_valid_has_derivatives_of_zero():
     )
 
 
+@pytest.mark.long
 def test_a_damaged_or_stale_entry_is_made_again(tmp_path, monkeypatch):
     def traces():
         TRACES.clear()
@@ -155,6 +156,7 @@ print(json.dumps([float(value), float(slopes.get("gen_1_1.H")["gen_1_1.H"]), *tr
 """
 
 
+@pytest.mark.slow
 def test_a_second_process_traces_nothing_for_a_gradient(tmp_path, root):
     command = [sys.executable, "-c", SCRIPT, str(tmp_path)]
     first, second = (json.loads(subprocess.check_output(command, cwd=root)) for _ in range(2))

@@ -11,6 +11,8 @@ import pytest
 
 import jaxgrid as jg
 
+pytestmark = pytest.mark.long
+
 TS = np.arange(1000) / 100
 
 

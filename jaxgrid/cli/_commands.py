@@ -105,8 +105,10 @@ def check(args: Namespace) -> bool:
     for heading, text, _ in findings:
         print(f"{heading}: {text or 'none'}", flush=True)
     until, outputs = args.until or 10.0, [x for x in _usual_outputs(system) if "angle" not in x]
-    ts, tolerances = np.linspace(0, until, 101), dict.fromkeys(("rtol", "atol"), args.tolerance)
-    sol = simulate(system, ts, outputs=outputs, throw=False, **tolerances)
+    ts = np.linspace(0, until, 101)
+    sol = simulate(
+        system, ts, outputs=outputs, throw=False, rtol=args.tolerance, atol=args.tolerance
+    )
     drift = np.ptp(sol["*"], axis=1)
     flat = bool(sol.ok and drift.max() < _FLAT)
     moved = f"{sol.names[drift.argmax()]} moves furthest, by {drift.max():.2g} pu"
@@ -168,7 +170,8 @@ def run(args: Namespace) -> bool:
         outputs=args.outputs or _usual_outputs(system),
         max_angle=2 * math.pi,
         throw=False,
-        **dict.fromkeys(("rtol", "atol"), args.tolerance),
+        rtol=args.tolerance,
+        atol=args.tolerance,
     )
     print(sol.summary())
     writers = {".csv": sol.to_csv, ".cfg": sol.to_comtrade, ".npz": lambda path: save(path, sol)}
@@ -199,7 +202,8 @@ def screen_case(args: Namespace) -> bool:
         criteria=criteria,
         until=args.until,
         folder=args.folder,
-        **dict.fromkeys(("rtol", "atol"), args.tolerance),
+        rtol=args.tolerance,
+        atol=args.tolerance,
     )
     shown: Any = table[["passed", "failures", "nadir", "lowest_voltage", "lowest_bus"]]
     print(shown.head(_SHOWN).to_string(float_format="{:.3f}".format))

@@ -6,7 +6,7 @@ frequencies.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -38,7 +38,7 @@ class Side(NamedTuple):
     rows: csr_array
 
 
-def _real(matrix: np.ndarray) -> Matrix:
+def _real(matrix: Any) -> Matrix:
     return np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])
 
 
@@ -137,7 +137,8 @@ class Linearised:
     def project(self, side: Side, right: Matrix, left: Matrix) -> Matrix:
         """Return `[[A, B], [C, D]]` for the states `right @ z`, and rates projected by `left.T`."""
         mass, k = self._mass[side.unknowns], len(side.unknowns)
-        inputs, algebraic = side.rows.shape[1] - k, np.flatnonzero(mass == 0)
+        inputs = side.rows.shape[1] - k  # pyright: ignore[reportOptionalSubscript]
+        algebraic = np.flatnonzero(mass == 0)
         columns = np.zeros((k + inputs, right.shape[1] + inputs))
         columns[np.flatnonzero(mass), : right.shape[1]] = right
         columns[k:, right.shape[1] :] = np.eye(inputs)
@@ -150,11 +151,12 @@ class Linearised:
         """Yield the responses to kept and to terminal currents, and the outputs' sensitivities."""
         used, n = self._used, len(self._mass)
         jacobian, mass = self._jacobian[used][:, used], diags_array(self._mass[used])
-        scale = np.ones(self._watched.shape[0])
+        scale = np.ones(self._watched.shape[0])  # pyright: ignore[reportOptionalSubscript]
         scale[: self.inside.sum()] = _SPEED_TO_VOLTAGE * np.sqrt(
             len(scale) / (1 + self.inside.sum())
         )
-        watched = (diags_array(scale) @ self._watched)[:, used].toarray().T + 0j
+        watched: Any = diags_array(scale) @ self._watched
+        watched = watched[:, used].toarray().T + 0j
         feeds = (used[:, None] == self._kept_buses) + 0j
         at_ports = np.isin(self._kept_buses, self._ports)
         for omega, band in zip(_FREQUENCIES, np.gradient(_FREQUENCIES), strict=True):
@@ -176,9 +178,9 @@ class Linearised:
             for columns, x in zip(factors, blocks, strict=True):
                 # All that passes between the sides goes through the ports, which bounds the rank.
                 x = x @ np.linalg.eigh(x.conj().T @ x)[1][:, -len(self._ports) - 1 :]
-                columns += [x.real, x.imag]
-        moved, felt, *kept = map(np.hstack, factors)
-        return [balanced(moved, felt, states), balanced(*kept, kept_states)]
+                columns += [np.real(x), np.imag(x)]
+        moved, felt, kept_moved, kept_felt = map(np.hstack, factors)
+        return [balanced(moved, felt, states), balanced(kept_moved, kept_felt, kept_states)]
 
     def rest_model(self, right: Matrix, left: Matrix) -> Matrix:
         """Return the matrix from the states and the voltages to the results of `Weights`."""

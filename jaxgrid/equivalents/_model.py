@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..common import restored
-from ..devices._model import AbstractModel, Named, Role, Signals, Start, non_negative, set_point
+from ..devices._model import AbstractModel, Named, Role, Signals, Start, set_point
 from ..devices._phasor import Phasor, Scalar
 from ..hybrid._range import out_of_range
 
@@ -56,7 +56,7 @@ class NeuralEquivalent(AbstractModel[EquivalentState]):
     """
 
     network: Weights
-    H: Scalar = non_negative()
+    H: Scalar = eqx.field(metadata={"kind": "non_negative"})
     trained_at: Float[Array, " 2*terminals"] = eqx.field()
     ranges: Float[Array, " terminals+1"] = eqx.field()
     buses: tuple[str, ...] = eqx.field(static=True)
@@ -117,8 +117,10 @@ def read_equivalent(header: Mapping[str, Any], arrays: Any) -> NeuralEquivalent:
     parts: Any = blank((results, results - 2)), blank((2 * width, results - 2))
     sizes: Any = blank((results, width)), blank(()), blank(2 * m), blank(m + 1), blank(4 * m)
     model = NeuralEquivalent(
-        Weights(*parts, sizes[0]),
-        *sizes[1:4],
+        Weights(parts[0], parts[1], sizes[0]),
+        sizes[1],
+        sizes[2],
+        sizes[3],
         buses,
         bool(header["holds_frame"]),
         sizes[4],

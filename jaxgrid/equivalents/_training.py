@@ -148,7 +148,8 @@ def train(
     loop = Loop(
         advance * columns, seen[:, :used] * columns / scale[:, None], errors[:, :used] * columns
     )
-    whole = _Batch(arguments / scale[:, None], errors @ history, weights)
+    past: Any = errors @ history
+    whole = _Batch(arguments / scale[:, None], past, weights)
     loop, whole = jax.tree.map(lambda x: np.asarray(x, np.float32), (loop, whole))
     held = np.arange(weights.shape[-1])[::-1] % _HELD_OUT == 0
     fitting, checking = (jax.tree.map(lambda x, at=at: x[..., at], whole) for at in (~held, held))
@@ -185,7 +186,8 @@ def _minimised(
         optax.add_decayed_weights(_DECAY / _RATE),
         optax.scale_by_learning_rate(lambda count: jnp.asarray(rate(count), np.float32)),
     )
-    carry, judge = (network, optimiser.init(network)), jax.jit(_loss)
+    params: Any = network
+    carry, judge = (network, optimiser.init(params)), jax.jit(_loss)
     best, least = network, judge(network, loop, checking)
     with progress("Training", steps, "step") as bar:
         for count in np.diff(np.linspace(0, steps, _CHECKS + 1).astype(int)).tolist():

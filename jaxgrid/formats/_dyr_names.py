@@ -9,8 +9,11 @@ from ._fields import Fields
 
 SCOPES = {"BL": "bus", "OW": "owner", "ZN": "zone", "AR": "area", "AL": "all"}
 # By model, the numbers between its name and its values in a USRLOD record.
-USER_LOADS = {"ACMTBLU1": (12, 1, 0, 35, 9, 29, 16), "CMLDBLU1": (12, 1, 0, 132, 27, 146, 48)}
-USER_LOADS["CMLDBLU2"] = (12, 1, 2, 133, 27, 146, 48, 0, 0)
+USER_LOADS = {
+    "ACMTBLU1": (12, 1, 0, 35, 9, 29, 16),
+    "CMLDBLU1": (12, 1, 0, 132, 27, 146, 48),
+    "CMLDBLU2": (12, 1, 2, 133, 27, 146, 48, 0, 0),
+}
 
 _ALIASES = {"REPCTA1": "REPCA1", "REPCTAU1": "REPCA1", "GENTPJ": "GENTPJ1", "GENTPF": "GENTPJ1"}
 _SCOPED = re.compile(r"(\w{4})(BL|OW|ZN|AR|AL)(U\d)?")
@@ -22,7 +25,7 @@ def _known_as(name: str, layouts: Mapping[str, RecordLayout]) -> tuple[str, str]
         own := f"{scoped[1]}BL{scoped[3] or ''}"
     ) in layouts:
         return own, SCOPES[scoped[2]]
-    names = name, _ALIASES.get(name), re.sub(r"U(\d)$", r"\1", name), name.removesuffix("U1")
+    names = name, _ALIASES.get(name, name), re.sub(r"U(\d)$", r"\1", name), name.removesuffix("U1")
     return next(((own, "bus") for own in names if own in layouts), None)
 
 

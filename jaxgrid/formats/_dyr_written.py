@@ -111,8 +111,6 @@ def records_of(g: Any) -> Iterator[Written]:
     for slot, part in parts.items():
         if part is not None:
             yield _diagram(g, slot, {slot: part})
-    if (
-        getattr(exciter := parts.get("exciter"), "XC", None) is not None
-        and "XC" not in exciter.record.split()
-    ):
+    exciter: Any = parts.get("exciter")
+    if getattr(exciter, "XC", None) is not None and "XC" not in exciter.record.split():
         yield _record(g, COMPENSATOR, LAYOUTS[COMPENSATOR], {"exciter": exciter})

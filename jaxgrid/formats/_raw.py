@@ -111,7 +111,7 @@ def _generator(f: Fields, draft: Draft, revision: int) -> None:
     # A swing bus is held by its own units alone.
     elsewhere = remote != bus and 3 not in (kind, draft.bus_types.get(remote))
     names = enumerate(("ZR", "ZX", "RT", "XT"), 9 + later)
-    impedances = [f.real(i, name, float(name == "ZX")) for i, name in names]
+    zr, zx, rt, xt = (f.real(i, name, float(name == "ZX")) for i, name in names)
     generator = Generator(
         bus,
         rating=f.positive(8 + later, "MBASE", base),
@@ -126,7 +126,7 @@ def _generator(f: Fields, draft: Draft, revision: int) -> None:
         in_service=closed and kind != 1,
         p_min=f.limit(17 + later, "PB", -9999) / base,
         p_max=f.limit(16 + later, "PT", 9999) / base,
-        source=SourceImpedance(*impedances, f.positive(13 + later, "GTAP", 1)),
+        source=SourceImpedance(zr, zx, rt, xt, f.positive(13 + later, "GTAP", 1)),
     )
     draft.add("generators", generator, f)
     if closed and kind == 1:
@@ -181,9 +181,8 @@ def read_raw(path: Path, encoding: str | None) -> Draft:
     draft = Draft(path, header.positive(1, "SBASE", 100), header.positive(5, "BASFRQ", 60))
     tables = correction_tables(sections["correction"], revision)
     if revision == 23:
-        read_revision_23(
-            *(sections.pop(x, []) for x in ("bus", "branch", "adjustment")), draft, tables
-        )
+        buses, branches, taps = (sections.pop(x, []) for x in ("bus", "branch", "adjustment"))
+        read_revision_23(buses, branches, taps, draft, tables)
     for name, read in _READERS.items():
         for (fields,) in sections[name]:
             read(fields, draft, revision)

@@ -126,7 +126,7 @@ def write_report(path: str | os.PathLike[str], table: Any, title: str, before: A
             for name, cell in failures[:_MOST_PLOTS]:
                 cell["picture"] = _picture(table, name, cell["heading"], before)
                 bar.update()
-        template = (files(__package__) / "report.html").read_text("utf-8")
+        template = (files("jaxgrid.planning") / "report.html").read_text("utf-8")
         page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True)
         text = page.render(
             title=title,

@@ -108,7 +108,7 @@ class RocofLimit(AbstractFrequencyCriterion):
         f, used = in_hertz(sol, signals)
         before = jax.vmap(lambda y: jnp.interp(sol.ts - self.window, sol.ts, y))(f)
         slope, live = (f - before) / self.window, used & (f != 0) & (before > f / 2)
-        room = self.limit - jnp.abs(slope)
+        room = jnp.asarray(self.limit) - jnp.abs(slope)
         return least_room(sol, room, live, jnp.where(live, slope, jnp.nan), smooth)
 
     def _axis(self, start: float, cleared: float) -> tuple[str, Limits]:
@@ -175,7 +175,9 @@ class Synchronism(AbstractCriterion):
         moved, used = angles - angles[:, :1], (weights > 0) | ~weights.any()
         moved -= (weights * moved).sum(axis=0) / jnp.maximum(weights.sum(), 1e-30)
         spread = jnp.where(used, moved, -inf).max(axis=0) - jnp.where(used, moved, inf).min(axis=0)
-        found = least_room(sol, self.degrees - spread[None], True, spread[None], smooth)
+        found = least_room(
+            sol, jnp.asarray(self.degrees) - spread[None], True, spread[None], smooth
+        )
         rank = jnp.where(used[:, 0], -jnp.abs(moved[:, spread.argmax()]), 1)
         return found._replace(rank=rank, curves=jnp.where(used, moved, jnp.nan))
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,9 @@ def _unit(name: str) -> str:
 
 def _stamp(seconds: float) -> str:
     """Return a time of the run as one on 1 January 2000, since the format needs a date."""
-    time = (np.datetime64("2000-01-01") + np.timedelta64(round(1e6 * seconds), "us")).item()
-    return time.strftime("%d/%m/%Y,%H:%M:%S.%f")
+    return (datetime(2000, 1, 1) + timedelta(seconds=float(seconds))).strftime(
+        "%d/%m/%Y,%H:%M:%S.%f"
+    )
 
 
 def write_comtrade(sol: Any, path: str | os.PathLike[str], outputs: Patterns) -> None:

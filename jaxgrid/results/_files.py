@@ -92,8 +92,9 @@ def read_solution(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -
         raise TypeError(f"its outputs have the shape {values.shape}")
     if "history" in header:
         logs, watched, sites = _tuples(header["history"])
-        numbers: Any = [np.arange(len(logs)).reshape(batch), *under("history.").values()]
-        history = SavedHistory(*jax.device_put(numbers), logs, watched, Sites(*sites))
+        inertia, times, acted, room = (jnp.asarray(arrays[f"history.{k}"]) for k in range(4))
+        scenario = jnp.arange(len(logs)).reshape(batch)
+        history = SavedHistory(scenario, inertia, times, acted, room, logs, watched, Sites(*sites))
     return Solution(
         ts,
         Table.of(header["names"], jnp.asarray(values, float)),

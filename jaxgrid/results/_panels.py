@@ -15,7 +15,7 @@ class Panel(NamedTuple):
     Attributes:
         label: The quantity with its unit.
         curves: The named signals, with a row for each scenario.
-        envelope: The lowest and the highest of all `count` signals, unless all are named.
+        envelope: The lowest and the highest of all `total` signals, unless all are named.
         limits: Horizontal lines, each with its value, its text, and its first and last time.
         point: The time and the value at which a criterion is nearest to failing, or worst.
     """
@@ -25,7 +25,7 @@ class Panel(NamedTuple):
     names: Sequence[str]
     curves: Float[np.ndarray, "names scenarios times"]
     envelope: Float[np.ndarray, "2 times"] | None = None
-    count: int = 0
+    total: int = 0
     limits: Sequence[Sequence[Any]] = ()
     point: tuple[float, float] | None = None
 
@@ -46,7 +46,7 @@ def panel_of(
         order = np.argsort(-moved, kind="stable")
     flat, kept = curves.reshape(-1, curves.shape[-1]), np.asarray(order)[:worst]
     envelope = np.array([np.fmin.reduce(flat), np.fmax.reduce(flat)])
-    return Panel(label, ts, [names[i] for i in kept], curves[kept], envelope, len(names))
+    return Panel(label, ts, [names[int(i)] for i in kept], curves[kept], envelope, len(names))
 
 
 def _mark(axes: Any, events: Sequence[Sequence[Any]]) -> None:
@@ -77,7 +77,7 @@ def _draw(ax: Any, panel: Panel, other: Panel | None) -> tuple[list[Any], list[s
     texts = list(panel.names)
     if panel.envelope is not None:
         handles.append(ax.fill_between(panel.ts[0], *panel.envelope, color="0.85", lw=0))
-        texts.append(f"range of all {panel.count}")
+        texts.append(f"range of all {panel.total}")
     for k, name in enumerate(panel.names):
         if other is not None and name in other.names:
             y = other.curves[list(other.names).index(name)]

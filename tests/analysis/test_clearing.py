@@ -37,6 +37,7 @@ def equal_area(params):
     return jnp.sqrt(4 * H * (critical - first) / (120 * jnp.pi * p))
 
 
+@pytest.mark.slow
 def test_the_time_and_its_gradient(system):
     def times(params):
         buses = system.index("bus_*")[1:]

@@ -8,7 +8,7 @@ import pytest
 import jaxgrid as jg
 from jaxgrid.cases._droop_grids import reduced_admittance
 
-pytestmark = pytest.mark.xdist_group("droop grids")
+pytestmark = [pytest.mark.xdist_group("droop grids"), pytest.mark.long]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import pytest
 
 import jaxgrid as jg
 
+pytestmark = pytest.mark.long
+
 POINT = {"cig": 0.5, "gfm": 0.25}
 
 

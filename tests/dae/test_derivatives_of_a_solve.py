@@ -8,7 +8,7 @@ import pytest
 from jaxgrid import dae
 from jaxgrid.dae import _recording
 
-pytestmark = pytest.mark.device
+pytestmark = [pytest.mark.device, pytest.mark.long]
 P, V = jnp.array([0.7, 1.3, 0.9, 0.45, 2.0, 0.6]), jnp.array([0.3, -1.0, 0.5, 0.8, -0.4, 0.7])
 
 

@@ -54,6 +54,7 @@ def test_the_closed_form_of_load_shedding():
     np.testing.assert_allclose(in_reverse(at_once), jax.jacrev(exact)(at_once), 1e-5, 1e-9)
 
 
+@pytest.mark.long
 def test_second_derivatives_include_the_shift():
     def along(function, v):
         return jax.jvp(lambda p: jax.jvp(function, (p,), (P,))[1], (P,), (v,))[1]
@@ -130,6 +131,7 @@ def ending(x):
 X = np.array([0.3, 0.5, 0.1, 0.9, 0.05, 1.0, 4.5])
 
 
+@pytest.mark.slow
 def test_gradients_of_a_batch_on_an_accelerator_and_from_checkpoints(code_for, monkeypatch):
     differences = (
         np.array([ending(X + step) - ending(X - step) for step in 1e-4 * np.eye(7)]) / 2e-4

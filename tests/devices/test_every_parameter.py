@@ -214,6 +214,7 @@ def assert_right(found):
     assert sum(size > 10 for size, _ in found.values()) > len(found) / 2 > 30
 
 
+@pytest.mark.slow
 def test_at_their_usual_values(system, compare):
     usual, slots = system._values(), system._layout.values.slots
     assert_right(compare(lambda path: 0 < abs(usual[slots[path].place]) < np.inf, False))

@@ -10,7 +10,7 @@ from jaxgrid import devices as d
 from jaxgrid.devices import psse
 from jaxgrid.devices._loads import admittance_share
 
-pytestmark = pytest.mark.xdist_group("dynamic loads")
+pytestmark = [pytest.mark.xdist_group("dynamic loads"), pytest.mark.long]
 
 CAGE = {
     "RA": 0.01,

@@ -11,7 +11,7 @@ import jaxgrid as jg
 from jaxgrid import devices as d
 from jaxgrid.devices import psse
 
-pytestmark = pytest.mark.xdist_group("plants")
+pytestmark = [pytest.mark.xdist_group("plants"), pytest.mark.long]
 
 ROUND = {"xd": 1.8, "xq": 1.7, "xd1": 0.3, "xq1": 0.55, "xl": 0.2, "r": 0.003}
 ROUND |= {"Td1": 8.0, "Tq1": 0.4, "Td2": 0.03, "Tq2": 0.05}

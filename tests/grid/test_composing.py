@@ -15,6 +15,8 @@ from scipy.optimize import NonlinearConstraint, minimize
 import jaxgrid as jg
 from jaxgrid import devices as d
 
+pytestmark = pytest.mark.long
+
 
 class Valve(NamedTuple):
     opening: float
@@ -119,6 +121,7 @@ def test_a_traced_case_starts_from_its_known_shift_and_cannot_be_built(case):
             jax.eval_shape(lambda x, path=path: case.set({path: x}).build(), 1.0)
 
 
+@pytest.mark.slow
 def test_scipy_and_optax_find_the_voltages_with_least_losses(ieee14):
     """The load buses must stay below 1.05 pu."""
     units = [g.name for g in ieee14.generators]

@@ -77,6 +77,7 @@ def test_the_faulted_line_is_two_pi_sections_with_the_node_between_eliminated(m)
     np.testing.assert_allclose([complex(x.real, x.imag) for x in found], -y @ v, atol=1e-4)
 
 
+@pytest.mark.long
 def test_position_and_times_have_gradients(system):
     def swing(x, **options):
         fault = jg.LineFault(
@@ -98,7 +99,7 @@ def test_position_and_times_have_gradients(system):
     differences = [(swing(x + h) - swing(x - h)) / 2e-4 for h in 1e-4 * np.eye(7)]
     assert np.abs(differences).min() > 0.01
     np.testing.assert_allclose(jax.grad(swing)(x), differences, rtol=2e-5)
-    # Reverse mode is as exact as the manual says at the default tolerance, with an infinite bus too.
+    # Reverse mode is within the manual's 0.1% at the default tolerance, with an infinite bus too.
     usual = jax.grad(swing)(x, rtol=5e-7, atol=5e-7, max_step=np.inf)
     np.testing.assert_allclose(usual, differences, rtol=1e-3)
 
@@ -144,6 +145,7 @@ def test_a_permanent_fault_trips_the_line_again(system):
     np.testing.assert_allclose(log.time, [0.1, 0.15, 0.15, 0.8, 0.8, 0.85, 0.85])
 
 
+@pytest.mark.long
 def test_a_run_goes_on_into_and_out_of_a_line_fault(system, tmp_path):
     fault, step = jg.LineFault("branch_1_2_1", 0.5, 0.62), jg.Step("gen_2_1.p_ref", by=0.1, at=0.1)
     whole = run(system, step, fault)

@@ -108,6 +108,7 @@ def outcomes(system, x):
     )
 
 
+@pytest.mark.long
 def test_gradients_in_an_inertia_a_threshold_and_a_share(system):
     x, steps = np.array([5.0, 59.9, 0.02]), np.array([1e-2, 1e-3, 1e-4])
     expected = [outcomes(system, x + d) - outcomes(system, x - d) for d in np.diag(steps)] / (
@@ -129,6 +130,7 @@ def test_each_member_of_a_batch_or_a_sweep_sheds_its_own_stages(system):
     assert kept.final is None and kept.log().equals(batch.log()) and kept.shed is batch.shed
 
 
+@pytest.mark.long
 def test_timers_go_on_in_the_next_run_and_from_a_file(system, shed, tmp_path, root):
     """The cuts fall inside a pick-up time, and inside a breaker's time."""
     cuts = [0, float(shed.fired[0]) - 0.05, float(shed.fired[1]) + 0.02, 8]

@@ -152,6 +152,7 @@ def test_a_users_dynamic_line_is_ours(sol):
     )
 
 
+@pytest.mark.long
 def test_gradients_in_a_terminal_and_a_users_load(system):
     def powers(system):
         sol = run(system)

@@ -11,6 +11,8 @@ import pytest
 import jaxgrid as jg
 from jaxgrid import devices as d
 
+pytestmark = pytest.mark.long
+
 KEEP = ["bus_1", "bus_2", "bus_5", "bus_6", "bus_7"]
 TS, OUTPUTS = np.arange(201) * 0.025, ["gen_1_1.speed", "gen_2_1.speed", "bus_7.voltage_magnitude"]
 KEY = jax.random.key(0)

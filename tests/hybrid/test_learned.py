@@ -13,6 +13,8 @@ import scipy
 import jaxgrid as jg
 from jaxgrid import devices as d
 
+pytestmark = pytest.mark.long
+
 TS = np.arange(201) * 0.05
 
 

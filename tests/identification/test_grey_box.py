@@ -13,6 +13,8 @@ import jaxgrid as jg
 from benchmarks.grey_box import DroopUnits
 from jaxgrid.identification import ARX, Graph
 
+pytestmark = pytest.mark.long
+
 KEY, DT = jax.random.key(0), 0.05
 
 

@@ -9,7 +9,7 @@ import pytest
 import jaxgrid as jg
 from jaxgrid.identification import _search, search
 
-pytestmark = pytest.mark.xdist_group("identification")
+pytestmark = [pytest.mark.xdist_group("identification"), pytest.mark.long]
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ import jaxgrid as jg
 from jaxgrid.identification._data import Series
 from jaxgrid.identification._stability import Trials, stable
 
+pytestmark = pytest.mark.long
+
 DT = 0.1
 
 

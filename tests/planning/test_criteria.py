@@ -150,6 +150,7 @@ def test_angles_are_drawn_in_degrees_from_the_centre_of_inertia(system):
     assert "degrees" in ax.get_ylabel() and "1 s: fault bus_7" in ax.texts[0].get_text()
 
 
+@pytest.mark.long
 def test_every_margin_has_the_gradient_of_finite_differences(system):
     criteria = [*jg.wecc_criteria(), jg.FrequencyLimit(59.9), jg.RocofLimit(1.0)]
     criteria += [jg.SettledVoltage(), jg.WithinRideThrough("gen_*")]

@@ -26,6 +26,7 @@ def rest_and_trip(case, system, rate, **options):
 
 @pytest.mark.xdist_group("wecc240")
 @pytest.mark.filterwarnings("error")
+@pytest.mark.long
 def test_wecc_240(reference_dir):
     case = read(reference_dir, "wecc240")
     drift, sol = rest_and_trip(case, case.build(), 100)

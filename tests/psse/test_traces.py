@@ -15,9 +15,12 @@ exst1 exac1 esst1a stab1 pss2a pss2b renewable_q_control renewable_v_control mul
 fault_kundur"""
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in CASES.split()]
-)
+def marked(name):
+    long = [pytest.mark.long] * (name not in ("genrou", "exst1", "hygov", "renewable_v_control"))
+    return pytest.param(name, marks=[pytest.mark.xdist_group(name), *long])
+
+
+@pytest.mark.parametrize("name", [*map(marked, CASES.split())])
 def test_every_channel_is_as_close_as_the_manual_says(root, reference_dir, documented, name):
     errors = runpy.run_path(str(root / "benchmarks" / "psse_cases.py"))["errors"]
     rows = errors(reference_dir / "psse" / name)
@@ -29,6 +32,7 @@ def test_every_channel_is_as_close_as_the_manual_says(root, reference_dir, docum
         assert ratio <= 1.4 or name == "fault_kundur"  # That trace is not PSS/E's.
 
 
+@pytest.mark.long
 def test_controls_at_their_limits_match_andes(root):
     """`benchmarks/andes_traces.py` made the traces, with a fixed step of 1 ms."""
     folder = root / "tests" / "data" / "andes"

@@ -11,7 +11,7 @@ from scipy.stats import qmc
 
 import jaxgrid as jg
 
-pytestmark = pytest.mark.xdist_group("surrogates")
+pytestmark = [pytest.mark.xdist_group("surrogates"), pytest.mark.long]
 TS, BOUNDS = np.linspace(0, 5, 51), {"decay": (0.2, 1.0), "speed": (1.0, 3.0)}
 POINT, KEY = {"decay": 0.63, "speed": 1.42}, jax.random.key(0)
 ROWS = qmc.scale(qmc.Sobol(2, rng=1).random(256), *np.transpose(list(BOUNDS.values())))
@@ -104,6 +104,7 @@ def test_a_tolerance_is_met_with_more_runs():
     assert np.abs(found - expected).max() < 1e-4
 
 
+@pytest.mark.slow
 def test_a_tolerance_that_is_not_met_is_reported():
     with pytest.warns(UserWarning, match=r"1e-09 on the outputs is not met after 12 runs.*`max_s"):
         surrogate = jg.CTESN.fit(STUDY, 8, key=KEY, tolerance=1e-9, max_samples=12)

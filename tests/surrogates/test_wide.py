@@ -13,7 +13,7 @@ from jaxgrid.surrogates import _budget
 from jaxgrid.surrogates._boundary import decay
 from jaxgrid.surrogates._space import Space
 
-pytestmark = pytest.mark.xdist_group("surrogates")
+pytestmark = [pytest.mark.xdist_group("surrogates"), pytest.mark.long]
 TS, KEY = np.linspace(0, 10, 51), jax.random.key(0)
 UNITS = ["gen_1_1", "gen_2_1", "gen_3_1"]
 SPEEDS = [f"{unit}.speed" for unit in UNITS]
@@ -49,6 +49,7 @@ def nadir_errors(surrogate, study):
     return np.abs(jg.nadir(jax.vmap(surrogate)(points)) - jg.nadir(jax.vmap(study)(points)))
 
 
+@pytest.mark.slow
 def test_one_gradient_a_run_beats_three_times_the_plain_runs(guided):
     study = trips(12)
     errors, points = nadir_errors(guided, study), held_out(study, 270)

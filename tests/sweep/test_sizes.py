@@ -63,6 +63,7 @@ def test_a_real_lack_of_memory_is_recognised():
         jg.sweep(huge, np.arange(2.0), batch_size=2)
 
 
+@pytest.mark.slow
 def test_a_surrogates_runs_take_the_same_sizes(sizes):
     ts, sizes.most = np.arange(11) / 10, 8
     study = jg.Study(lambda p: jg.Solution(ts, {"y": jnp.exp(-p["a"] * ts)}), {"a": (1.0, 2.0)})

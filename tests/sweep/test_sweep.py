@@ -96,6 +96,7 @@ def test_results_that_are_too_large_are_refused_at_once():
         jg.sweep(lambda x: jnp.full(10**7, x), np.zeros(1000))
 
 
+@pytest.mark.slow
 def test_memory_grows_only_by_the_results():
     def peak(count):
         scenarios = np.arange(count, dtype=float)
@@ -199,12 +200,14 @@ def kill_midway(folder):
         process.kill()
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes(tmp_path):
     kill_midway(tmp_path)
     ran = finish(launch(tmp_path))
     assert 59 in ran and min(ran) >= 15
 
 
+@pytest.mark.long
 def test_two_processes_share_what_one_left(tmp_path):
     """They have a folder each, as hosts without a shared disk do."""
     kill_midway(tmp_path / "0")

@@ -123,7 +123,9 @@ class WSIEG1(AbstractSteamTurbine):
 
     def _end(self, b: Blocks, name: str, bit: int, side: int) -> Scalar:
         blocked = choose(self.IBLOCK, lambda x: bool(x & bit)) & (getattr(self, name) == 0)
-        b.require("VALVE", jnp.where(blocked, 0, self.valve0), (name, None)[::-side])
+        b.require(
+            "VALVE", jnp.where(blocked, 0, self.valve0), (name, None) if side < 0 else (None, name)
+        )
         return jnp.where(blocked, self.valve0 + side * 1e-6, getattr(self, name))
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
