@@ -52,15 +52,16 @@ class AbstractDiagram(AbstractModel[Any]):
 
     Attributes:
         slot: The field of a `SynchronousGenerator` or a `ConverterPlant` that it fills. The record
-            of a `"machine"` also holds its shaft's `H` and `D`. A whole device is a `"generator"`,
-            a `"load"` or an `"hvdc"` link.
+            of a `"machine"` also holds its shaft's `H` and `D`. A model of a whole device has the
+            slot `"generator"`, `"load"` or `"hvdc"`.
         record: The names of the record's values; by default, its positional fields in order. The
             last ones may be left out if their fields have defaults. A value with no field is
             skipped, but a `bus` other than the unit's own sets the flag `remote`.
         unused: What to write for values with no field, where that is not zero. Those given as text
             may be any text in a file.
-        unsupported: For each form that the model lacks, the values that ask for it unless zero.
-        locks: Groups of limits that hold a signal still if all are zero. The reader warns of them.
+        unsupported: For each form that the model lacks, the names of the record's values that
+            select that form when they are not zero.
+        locks: Groups of limits that freeze a signal if all are zero. `jg.read` warns of them.
         example: A record's values that are typical of the model, for `typical`.
     """
 
@@ -73,9 +74,12 @@ class AbstractDiagram(AbstractModel[Any]):
 
     @classmethod
     def typical(cls, **changes: Any) -> Self:
-        """Return the model with typical values, and any changes. They are no real plant's."""
+        """Return the model with typical values, and any changes. They describe no real plant."""
         if cls.example is None:
-            raise ValueError(f"{cls.__name__} has no typical values. Give it each of its own.")
+            raise ValueError(
+                f"{cls.__name__} has no typical values. Call `{cls.__name__}(...)` with a value "
+                "for each parameter."
+            )
         given = dict(zip(cls.record.split(), map(float, cls.example.split()), strict=True))
         fields = {f.name: f for f in dataclasses.fields(cls)}
         for name in changes.keys() - fields:
@@ -98,7 +102,10 @@ class AbstractDiagram(AbstractModel[Any]):
         """Pass the signals through the blocks, and return the outputs."""
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
-        """Return the set-points, and the steady states that `diagram` reads before it drives."""
+        """Return the set-points, and the starting values of states.
+
+        A state needs one only if `diagram` reads it before a block gives it an equation.
+        """
         return Start({})
 
     def _pass(self, x: Any, s: Signals) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def _power(s: Signals) -> Phasor:
 
 
 class AbstractDroopUnit(AbstractModel[State]):
-    """What the two share.
+    """What `DroopGenerator` and `DroopInverter` share.
 
     Attributes:
         R: Frequency droop, pu speed per pu power.
@@ -74,6 +74,10 @@ class DroopInverter(AbstractDroopUnit[DroopInverterState]):
     r"""Grid forming: $\omega = 1 + R (p_{ref} - p_m)$, with $T \dot p_m = p - p_m$."""
 
     role: ClassVar[Role] = "forming"
+    evidence: ClassVar = (
+        "Separate implementation: the equilibrium, the modes and a step response of the "
+        "identification study's grids."
+    )
 
     def initialize(self, s: Signals) -> Start[DroopInverterState]:
         x = DroopInverterState(s.voltage.angle(), abs(s.voltage), s.injection, _power(s).real)
@@ -106,6 +110,10 @@ class DroopGenerator(AbstractDroopUnit[DroopGeneratorState]):
     H: Scalar = positive()
 
     role: ClassVar[Role] = "machine"
+    evidence: ClassVar = (
+        "Separate implementation: the equilibrium, the modes and a step response of the "
+        "identification study's grids."
+    )
 
     def initialize(self, s: Signals) -> Start[DroopGeneratorState]:
         x = DroopGeneratorState(s.voltage.angle(), abs(s.voltage), s.injection, s.frame_speed)

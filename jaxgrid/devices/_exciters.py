@@ -5,7 +5,7 @@ A stabiliser's output adds to $v_{ref}$.
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 
@@ -55,6 +55,11 @@ class ExciterTypeI(AbstractModel[RegulatorState]):
     Ae: Scalar = 0.0
     Be: Scalar = 0.0
     v_ref: Scalar = set_point()
+
+    evidence: ClassVar = (
+        "Separate implementation: the frequency study's traces on its larger grids. Its transfer "
+        "function matches the closed form too."
+    )
 
     def _demand(self, vf: Scalar) -> Scalar:
         return (self.Ke + _ceiling(vf, self.Ae, self.Be)) * vf
@@ -107,6 +112,11 @@ class ExciterTypeII(AbstractModel[RegulatorState]):
     Be: Scalar = 0.0
     v_ref: Scalar = set_point()
 
+    evidence: ClassVar = (
+        "Separate implementation: the frequency study's traces at 14 buses. Its transfer function "
+        "matches the closed form too."
+    )
+
     def _stages(self) -> tuple[LeadLag, LeadLag]:
         return LeadLag(self.T2, self.T1), LeadLag(self.T4, self.T3)
 
@@ -148,6 +158,11 @@ class IntegratorExciter(AbstractModel[FieldState]):
 
     Kv: Scalar = non_negative()
     v_ref: Scalar = set_point()
+
+    evidence: ClassVar = (
+        "PSCAD trace: one bus voltage of a two-machine case, which is a weak check. Its transfer "
+        "function matches the closed form too."
+    )
 
     def initialize(self, s: Signals) -> Start[FieldState]:
         return Start(FieldState(s.field_voltage), {"v_ref": abs(s.voltage) - s.stabiliser_voltage})

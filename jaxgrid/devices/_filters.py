@@ -31,6 +31,10 @@ class LCLFilter(AbstractModel[FilterState]):
 
     rotating: ClassVar = ("ic", "vc", "ig")
     internal: ClassVar = ("bridge_current", "capacitor_voltage", "filter_power", "lf", "cf")
+    evidence: ClassVar = (
+        "PSCAD trace: three inverters after a step in the power set-point. It also matches a "
+        "separate implementation in the frequency study."
+    )
 
     def initialize(self, s: Signals) -> Start[FilterState]:
         ws, ig = s.frame_speed, s.injection

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ._machines import to_machine
 from ._model import AbstractModel, Named, Signals, Start, non_negative, positive
@@ -100,6 +100,10 @@ class AbstractStatorFluxMachine(AbstractModel[StatorFluxState]):
 class AndersonFouadMachine(AbstractStatorFluxMachine):
     r"""The stator-flux machine with $\gamma_d = \gamma_q = k = 0$."""
 
+    evidence: ClassVar = (
+        "Separate implementation: the frequency study's traces on its larger grids."
+    )
+
     def _coupling(self) -> tuple[Scalar, Scalar, Scalar]:
         return 0.0, 0.0, 0.0
 
@@ -112,6 +116,11 @@ class MarconatoMachine(AbstractStatorFluxMachine):
     """
 
     Taa: Scalar = non_negative(default=0.0)
+
+    evidence: ClassVar = (
+        "PSCAD trace: one bus voltage of a two-machine case, which is a weak check. Its initial "
+        "values match those of PowerSimulationsDynamics.jl."
+    )
 
     def _coupling(self) -> tuple[Scalar, Scalar, Scalar]:
         return (

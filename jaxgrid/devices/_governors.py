@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 
@@ -43,6 +43,11 @@ class GovernorTypeI(AbstractModel[TurbineState]):
     p_min: Scalar = limit(default=-math.inf)
     p_max: Scalar = limit(default=math.inf)
     p_ref: Scalar = set_point()
+
+    evidence: ClassVar = (
+        "Separate implementation: the frequency study's traces. Its transfer function matches the "
+        "closed form too."
+    )
 
     def _stages(self) -> tuple[LeadLag, LeadLag]:
         return LeadLag(self.T3, self.Tc), LeadLag(self.T4, self.T5)
@@ -86,6 +91,11 @@ class GovernorTypeII(AbstractModel[LeadLagState]):
     p_min: Scalar = limit(default=-math.inf)
     p_max: Scalar = limit(default=math.inf)
     p_ref: Scalar = set_point()
+
+    evidence: ClassVar = (
+        "PSCAD trace: one bus voltage of a two-machine case, which is a weak check. Its transfer "
+        "function and its torque limits match their closed forms."
+    )
 
     def initialize(self, s: Signals) -> Start[LeadLagState]:
         droop = (1 - s.speed) / self.R

@@ -72,6 +72,11 @@ class VoltageModeControl(AbstractCurrentLoop[VoltageModeState]):
     wad: Scalar = positive()
     kad: Scalar = non_negative()
 
+    evidence: ClassVar = (
+        "PSCAD trace: two grid-forming inverters after a step in the power set-point. It also "
+        "matches a separate implementation in the frequency study."
+    )
+
     def _capacitor_and_load(self, m: _Measured, s: Signals) -> Phasor:
         return m.vc.j * (m.speed * s.cf) + m.ig * self.kffi
 
@@ -103,6 +108,11 @@ class CurrentModeState(NamedTuple):
 
 class CurrentModeControl(AbstractCurrentLoop[CurrentModeState]):
     """The current loop alone, following the outer loop's `current_order`. It needs a PLL."""
+
+    evidence: ClassVar = (
+        "PSCAD trace: a grid-following inverter after a step in its power set-point. It also "
+        "matches a separate implementation in the frequency study."
+    )
 
     def initialize(self, s: Signals) -> Start[CurrentModeState]:
         m = _Measured.at(s.pll_angle, s.frame_speed, s)

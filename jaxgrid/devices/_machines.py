@@ -5,7 +5,7 @@ names, 1 marks a transient quantity and 2 a subtransient one. Time constants are
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ._choices import choice, choose
 from ._model import AbstractModel, Named, Signals, Start, non_negative, positive, set_point
@@ -41,6 +41,8 @@ class ClassicalMachine(AbstractModel[None]):
     xd1: Scalar = positive()
     r: Scalar = non_negative(default=0.0)
     emf: Scalar = set_point()
+
+    evidence: ClassVar = "PSS/E trace: the rotor angle of GENCLS against an infinite bus."
 
     def initialize(self, s: Signals) -> Start[None]:
         emf = s.voltage + Phasor(self.r, self.xd1) * s.injection
@@ -95,6 +97,11 @@ class RoundRotorMachine(AbstractModel[RoundRotorState]):
     s10: Scalar = non_negative(default=0.0)
     s12: Scalar = non_negative(default=0.0)
     exponential: bool = choice(False, True, default=False)
+
+    evidence: ClassVar = (
+        "PSS/E trace: the rotor angles of GENROU and GENROE, with no fault. GENROU also matches "
+        "ANDES through a fault."
+    )
 
     def _saturation(self, emf: Phasor) -> tuple[Scalar, Scalar]:
         """Return the saturation of the d axis and of the q axis."""
@@ -174,6 +181,8 @@ class SalientPoleMachine(AbstractModel[SalientPoleState]):
     s10: Scalar = non_negative(default=0.0)
     s12: Scalar = non_negative(default=0.0)
     exponential: bool = choice(False, True, default=False)
+
+    evidence: ClassVar = "PSS/E trace: the rotor angles of GENSAL and GENSAE, with no fault."
 
     def _saturation(self, eq1: Scalar, emf: Phasor) -> tuple[Scalar, Scalar]:
         """Return the field current that saturation adds, and the saturation of the q axis."""

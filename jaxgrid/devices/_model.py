@@ -137,6 +137,10 @@ class AbstractModel(eqx.Module, Generic[State]):
             outputs `speed` and `rotor_angle`; a `"forming"` inverter has the output `frequency`;
             a `"source"` holds the frame at nominal speed. A `"following"` generator cannot hold a
             voltage, and trips once its island has no other kind of generator.
+        evidence: What the model has been checked against, in a sentence or two, or `None`. It is
+            not inherited, because a subclass may change the equations. For a built-in model it
+            starts with "PSS/E trace", "PSCAD trace", "ANDES trace", "Separate implementation",
+            "Closed form" or "None", and then a colon.
     """
 
     terminals: ClassVar[tuple[str, ...]] = ()
@@ -145,6 +149,12 @@ class AbstractModel(eqx.Module, Generic[State]):
     tallies: ClassVar[tuple[str, ...]] = ()
     internal: ClassVar[tuple[str, ...]] = ()
     role: ClassVar[Role] = None
+    evidence: ClassVar[str | None] = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "evidence" not in vars(cls):
+            cls.evidence = None
 
     @abc.abstractmethod
     def initialize(self, s: Signals) -> Start[State]:

@@ -35,6 +35,10 @@ class DroopControl(AbstractModel[DroopState]):
     rotating: ClassVar = ("theta",)
     internal: ClassVar = ("voltage_order",)
     role: ClassVar[Role] = "forming"
+    evidence: ClassVar = (
+        "PSCAD trace: its angle after a step in the power set-point. It also matches a separate "
+        "implementation in the frequency study."
+    )
 
     def initialize(self, s: Signals) -> Start[DroopState]:
         x = DroopState(s.control_angle, s.filter_power.real, s.filter_power.imag)
@@ -80,6 +84,7 @@ class VirtualInertiaControl(AbstractModel[VirtualInertiaState]):
     rotating: ClassVar = ("theta",)
     internal: ClassVar = ("voltage_order",)
     role: ClassVar[Role] = "forming"
+    evidence: ClassVar = "PSCAD trace: its frequency after a step in the power set-point."
 
     def initialize(self, s: Signals) -> Start[VirtualInertiaState]:
         x = VirtualInertiaState(s.control_angle, s.frame_speed, s.filter_power.imag)
@@ -132,6 +137,10 @@ class PowerControl(AbstractModel[PowerState]):
 
     internal: ClassVar = ("current_order",)
     role: ClassVar[Role] = "following"
+    evidence: ClassVar = (
+        "PSCAD trace: its power after a step in the set-point, with `crossed=True`. The default "
+        "form is only checked to start at rest, and its gradients against differences."
+    )
 
     def initialize(self, s: Signals) -> Start[PowerState]:
         order, power = s.current_order, s.filter_power

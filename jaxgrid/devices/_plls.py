@@ -32,6 +32,10 @@ class KauraPLL(AbstractModel[KauraState]):
 
     rotating: ClassVar = ("theta",)
     internal: ClassVar = ("pll_angle",)
+    evidence: ClassVar = (
+        "PSCAD trace: the frequency of a virtual-inertia inverter after a step in its power "
+        "set-point. It also matches a separate implementation in the frequency study."
+    )
 
     def initialize(self, s: Signals) -> Start[KauraState]:
         vc = s.capacitor_voltage
@@ -67,6 +71,9 @@ class ReducedPLL(AbstractModel[ReducedState]):
 
     rotating: ClassVar = ("theta",)
     internal: ClassVar = ("pll_angle",)
+    evidence: ClassVar = (
+        "PSCAD trace: the power of a grid-following inverter after a step in its set-point."
+    )
 
     def initialize(self, s: Signals) -> Start[ReducedState]:
         x = ReducedState(0.0, (s.frame_speed - 1) / self.ki, s.capacitor_voltage.angle())

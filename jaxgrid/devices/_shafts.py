@@ -44,6 +44,11 @@ class AbstractShaft(AbstractModel[ShaftState]):
 class Shaft(AbstractShaft):
     r"""Driven by a torque: $2 H \dot\omega = t_m - t_e - D (\omega - 1)$."""
 
+    evidence: ClassVar = (
+        "Separate implementation: the frequency study's traces. It is also part of a weak check "
+        "against PSCAD."
+    )
+
     def initialize(self, s: Signals) -> Start[ShaftState]:
         return self._start(s, mechanical_torque=s.electrical_torque + self.D * (s.frame_speed - 1))
 
@@ -59,6 +64,10 @@ class PowerShaft(AbstractShaft):
     """
 
     classical: bool = choice(False, True, default=False)
+
+    evidence: ClassVar = (
+        "PSS/E trace: the rotor angles and speeds of the PSS/E machines, which all use this shaft."
+    )
 
     def initialize(self, s: Signals) -> Start[ShaftState]:
         power = s.electrical_torque * choose(

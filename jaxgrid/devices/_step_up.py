@@ -25,6 +25,10 @@ class StepUp(AbstractModel[StepUpState]):
 
     rotating: ClassVar = ("terminal",)
     internal: ClassVar = ("voltage", "inner_voltage", "added_injection")
+    evidence: ClassVar = (
+        "Closed form: in a voltage sag, a machine behind it matches one behind the same "
+        "transformer in jaxgrid's network. No PSS/E trace confirms how RT, XT and GTAP are read."
+    )
 
     def initialize(self, s: Signals) -> Start[StepUpState]:
         current = s.injection * self.ratio

@@ -146,6 +146,9 @@ class IdealSource(AbstractModel[SourceState]):
 
     rotating: ClassVar = ("delta",)
     role: ClassVar[Role] = "source"
+    evidence: ClassVar = (
+        "PSS/E trace: it is the infinite bus, GENCLS with H = 0, of the single-machine cases."
+    )
 
     def initialize(self, s: Signals) -> Start[SourceState]:
         emf = s.voltage + Phasor(self.r, self.x) * s.injection

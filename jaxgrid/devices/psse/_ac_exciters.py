@@ -66,6 +66,9 @@ class EXAC1(AbstractRateFedACExciter):
     """The IEEE type AC1 exciter of 1981: $V_R = u / (1 + s T_A) [V_{RMIN}, V_{RMAX}]$."""
 
     record: ClassVar = "TR TB TC KA TA VRMAX VRMIN TE KF TF KC KD KE E1 S1 E2 S2"
+    evidence: ClassVar = (
+        "PSS/E trace: the exciter and bus voltages, with the regulator's limit reached."
+    )
 
     def _regulator(self, b: Blocks, s: Signals, vfe: Scalar) -> Scalar:
         return b.lag("vr", self._order(b, s, vfe), self.TA, ("VRMIN", "VRMAX"))
@@ -78,6 +81,10 @@ class ESAC1A(AbstractRateFedACExciter):
     VAMIN: Scalar = limit()
 
     record: ClassVar = "TR TB TC KA TA VAMAX VAMIN TE KF TF KC KD KE E1 S1 E2 S2 VRMAX VRMIN"
+    evidence: ClassVar = (
+        "PSS/E trace: the rotor angle and the field and bus voltages, with the regulator's limit "
+        "reached."
+    )
 
     def _regulator(self, b: Blocks, s: Signals, vfe: Scalar) -> Scalar:
         va = b.lag("va", self._order(b, s, vfe), self.TA, ("VAMIN", "VAMAX"))
@@ -99,6 +106,10 @@ class EXAC2(AbstractRateFedACExciter):
 
     record: ClassVar = (
         "TR TB TC KA TA VAMAX VAMIN KB VRMAX VRMIN TE KL KH KF TF KC KD KE VLR E1 S1 E2 S2"
+    )
+    evidence: ClassVar = (
+        "ANDES trace: a fault and a load step, with the field current limiter acting. Its transfer "
+        "function matches the closed form too."
     )
 
     def _amplified(self, vfe: Scalar) -> tuple[Scalar, tuple[Limit, ...]]:
@@ -130,6 +141,9 @@ class ESAC6A(AbstractACExciter):
 
     record: ClassVar = (
         "TR KA TA TK TB TC VAMAX VAMIN VRMAX VRMIN TE VFELIM KH VHMAX TH TJ KC KD KE E1 S1 E2 S2"
+    )
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits are not compared with anything."
     )
 
     def _overload(self, vfe: Scalar) -> Scalar:

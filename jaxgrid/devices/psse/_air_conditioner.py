@@ -23,14 +23,16 @@ _BLEND = 0.05  # pu of power over which the running curve gives way to the stall
 
 
 class AbstractAirConditioner(AbstractLoadModel):
-    r"""Running, they draw $P_b + K_{p1} (V - V_{brk})^{N_{p1}}$ above `Vbrk` and
+    r"""Air conditioners, whose compressor motors can stall.
+
+    While they run, they draw $P_b + K_{p1} (V - V_{brk})^{N_{p1}}$ above `Vbrk` and
     $P_b + K_{p2} (V_{brk} - V)^{N_{p2}}$ below it, times $1 + K_{pf} \Delta f$, and likewise $Q$.
     Where that is more than they would draw stalled, they are the impedance `Rstall + j Xstall`.
 
     - **Stalling.** After `Tstall` below `Vstall` they stay that impedance. The share `Frst`
       restarts after `Trst` above `Vrst`, once.
-    - **Thermal protection.** $|I|^2 R_{stall}$ passes the lag `Tth`. Stalled motors trip for good
-      as it rises from `Th1t` to `Th2t`.
+    - **Thermal protection.** $|I|^2 R_{stall}$ passes the lag `Tth`. Stalled motors trip
+      permanently as it rises from `Th1t` to `Th2t`.
     - **Contactors** open from `Vc1off` down to `Vc2off`, and close from `Vc2on` up to `Vc1on`.
     - **A relay** trips the share `Fuvr` after `Ttr1` below `UVtr1`, or `Ttr2` below `UVtr2`.
 
@@ -39,7 +41,7 @@ class AbstractAirConditioner(AbstractLoadModel):
     Attributes:
         LF: Their MW over their base; zero counts as 1. `PF` is their power factor at the start.
         LFadj: `Vstall` and `Vbrk` are multiplied by $1 + LF_{adj} (LF - 1)$.
-        Tf: The lag through which they feel the frequency.
+        Tf: The lag through which they measure the frequency.
     """
 
     Tstall: Scalar = non_negative()
@@ -149,6 +151,10 @@ class ACMTBLU1(AbstractAirConditioner):
     record: ClassVar = RECORD
     example: ClassVar = EXAMPLE
     rotating: ClassVar = ("angle",)
+    evidence: ClassVar = (
+        "Closed form: check values for its running curve, stalling, restarting, thermal "
+        "protection, contactors and relay."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         power, v = drawn_power(s), abs(s.voltage)

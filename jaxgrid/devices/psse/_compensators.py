@@ -51,6 +51,10 @@ class CSVGN1(AbstractCompensator):
     CBASE: Scalar = limit()
 
     example: ClassVar = "50 0 0 0.1 0 0.01 0 1 0 60"
+    evidence: ClassVar = (
+        "PSS/E trace: the bus voltages after a step in load. Its transfer function matches the "
+        "closed form too."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         y = s.injection / s.voltage
@@ -99,6 +103,10 @@ class CSVGN5(AbstractCompensator):
 
     record: ClassVar = "bus TS1 VEMAX TS2 TS3 TS4 TS5 KSVS KSD BMAX BMAX1 BMIN1 BMIN TS6 DV"
     example: ClassVar = "0 0.01 0.15 0.1 4 0 0 400 0 1 1 -0.5 -0.5 0.05 0.15"
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits and its fast override are not compared "
+        "with anything."
+    )
 
     def _voltage(self, s: Signals) -> Scalar:
         return abs(s.remote_voltage if self.remote else s.voltage)
@@ -144,6 +152,10 @@ class CSTATT(AbstractCompensator):
     record: ClassVar = "T1 T2 T3 T4 K Droop VMAX VMIN ICMAX ILMAX Vcutout Elimit Xt Acc"
     unused: ClassVar = {"Acc": 0.5}
     example: ClassVar = "0.1 0.1 0.2 0.2 25 0.03 1 -1 1.25 1.25 0.2 1.2 0.1 0.5"
+    evidence: ClassVar = (
+        "Closed form: its transfer function. The equations come from second-hand descriptions, and "
+        "are unconfirmed."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         v, y = abs(s.voltage), s.injection / s.voltage

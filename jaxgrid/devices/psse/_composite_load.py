@@ -68,8 +68,10 @@ class _Feeder(NamedTuple):
 
 
 class AbstractCompositeLoad(AbstractMotors):
-    r"""In series: reactance `Xxf`, a tap changer, the shunt `Bss`, the feeder `Rfdr + j Xfdr`,
-    and at its end all the parts. Those values are per unit on `MVA`.
+    r"""WECC's composite load: motors, electronics and a static load at the end of a feeder.
+
+    From the bus, the power passes the reactance `Xxf`, a tap changer, the shunt `Bss` and the
+    feeder `Rfdr + j Xfdr`. Those values are per unit on `MVA`.
 
     The tap starts where it puts the low side in the middle of `Vmin` and `Vmax`. The feeder is
     shortened if its end would start below 0.95 pu. Shunts balance the reactive power, with the
@@ -77,8 +79,8 @@ class AbstractCompositeLoad(AbstractMotors):
 
     - **Motors A, B and C** have the shares `FmA` to `FmC`, and their values end in their letter:
       `X1_A` is $X'$ and `T2_A` is $T''$. The load's torque is $T_0 \omega^{etrq}$. The share `Ftr1`
-      trips after `Ttr1` below `Vtr1`, and returns after `Trc1` above `Vrc1`, once; likewise a
-      second.
+      trips after `Ttr1` below `Vtr1`, and returns after `Trc1` above `Vrc1`, once. `Ftr2` is
+      a second such share.
 
     $$T' \dot E' = -E' + j (X - X') I - j \omega_b s T' E', \qquad I = (V - E'') / (R_a + j X''),$$
     $$\dot E'' = \dot E' + (E' - E'' + j (X' - X'') I) / T'' + j \omega_b s (E' - E'').$$
@@ -92,7 +94,7 @@ class AbstractCompositeLoad(AbstractMotors):
     Its outputs are `end_voltage`, and the shares of motor D that are `stalled` and `connected`.
 
     Attributes:
-        MVA: If negative, the base is the load's MW over its size; zero counts as -0.8.
+        MVA: The base. If negative, the base is the load's MW over `-MVA`. Zero counts as -0.8.
         LTC: With 1 the tap moves in a run, from `TD` after the voltage leaves its band. It moves
             steadily, by one `step` in each `TC`, and not in jumps.
     """
@@ -256,16 +258,22 @@ class AbstractCompositeLoad(AbstractMotors):
 
 
 class CMLDBLU1(AbstractCompositeLoad):
-    """An `AbstractCompositeLoad` whose electronics all return."""
+    """WECC's composite load. All its electronics reconnect when the voltage recovers."""
 
     record: ClassVar = _RECORD
     example: ClassVar = _EXAMPLE
+    evidence: ClassVar = "None: no test simulates it. It shares all but `Frcel` with CMLDBLU2."
 
 
 class CMLDBLU2(AbstractCompositeLoad):
-    """An `AbstractCompositeLoad` with `Frcel`."""
+    """WECC's composite load. The share `Frcel` of its tripped electronics reconnects."""
 
     Frcel: Scalar = non_negative()
 
     record: ClassVar = f"{_RECORD} Frcel"
     example: ClassVar = f"{_EXAMPLE} 0.8"
+    evidence: ClassVar = (
+        "Closed form: check values for the start of its tap, feeder and motor A, and for the "
+        "shares of motor A and of the electronics that trip. The whole load's response is not "
+        "compared with anything."
+    )

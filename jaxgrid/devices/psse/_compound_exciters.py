@@ -58,6 +58,10 @@ class ESST3A(AbstractCompoundExciter):
         "TR VIMAX VIMIN KM TC TB KA TA VRMAX VRMIN KG KP KI VBMAX KC XL VGMAX THETAP TM VMMAX VMMIN"
     )
     locks: ClassVar = ("VIMAX VIMIN",)
+    evidence: ClassVar = (
+        "ANDES trace: a fault and a load step that drive it into its limits. Its transfer function "
+        "matches the closed form too."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         vm = s.field_voltage / self._supply(s)
@@ -90,6 +94,10 @@ class ESST4B(AbstractCompoundExciter):
     e0: Scalar = set_point()
 
     record: ClassVar = "TR KPR KIR VRMAX VRMIN TA KPM KIM VMMAX VMMIN KG KP KI VBMAX KC XL THETAP"
+    evidence: ClassVar = (
+        "ANDES trace: a fault and a load step that reach `VBMAX` but no other limit, because ANDES "
+        "has another anti-windup rule. Its transfer function matches the closed form too."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         vm = s.field_voltage / self._supply(s)
@@ -139,6 +147,9 @@ class EXPIC1(AbstractRotatingExciter):
     record: ClassVar = (
         "TR KA TA1 VR1 VR2 TA2 TA3 TA4 VRMAX VRMIN KF TF1 TF2 EFDMAX EFDMIN KE TE E1 S1 E2 S2 "
         "KP KI KC"
+    )
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits are not compared with anything."
     )
 
     def _supply(self, s: Signals) -> Scalar:

@@ -84,8 +84,8 @@ class REGCA1(AbstractFollowingConverter):
     power started positive, and at least `Iqrmin` if it started negative. Either is off if it is
     zero. `Rrpwr` and `Lvplsw` bound the size of $I_p$, which is negative in a charging battery.
 
-    The angle $\theta$ follows the bus within 0.15 ms above 0.5 pu, and all but stands still below
-    0.15 pu. In a bolted fault no current could otherwise keep its angle to the voltage.
+    The angle $\theta$ follows the bus within 0.15 ms above 0.5 pu, and is almost frozen below
+    0.15 pu. Without that, the network equations would have no solution in a bolted fault.
 
     Attributes:
         Lvplsw: With 1, $I_p$ is bounded by a line from 0 at `Zerox` to `Lvpl1` at `Brkpt`, in the
@@ -116,6 +116,10 @@ class REGCA1(AbstractFollowingConverter):
     unused: ClassVar = {"Accel": 0.7}
     locks: ClassVar = ("Rrpwr",)
     example: ClassVar = "1 0.02 10 0.9 0.4 1.22 1.2 0.8 0.4 -1.3 0.02 0.7 99 -99 0.7"
+    evidence: ClassVar = (
+        "PSS/E trace: near 1 pu voltage only. Its currents at low and high voltage match check "
+        "values."
+    )
 
     def _gain(self, v: Scalar) -> Scalar:
         return clip((v - self.Lvpnt0) / clip(self.Lvpnt1 - self.Lvpnt0, 1e-3, None), 0, 1)
@@ -187,6 +191,10 @@ class REGCB1(AbstractFollowingConverter):
     slot: ClassVar = "converter"
     locks: ClassVar = ("Rrpwr",)
     example: ClassVar = "0 0 0.02 0.02 99 -99 10 0.01 1.2"
+    evidence: ClassVar = (
+        "Closed form: only its steady currents, and its current limit in a voltage sag. Its "
+        "transients are not compared with anything."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         v, power = abs(s.voltage), s.voltage * s.injection.conj()

@@ -62,6 +62,10 @@ class IEEET1(AbstractDCExciter):
     """The IEEE type 1 exciter of 1968: an `AbstractDCExciter` without the lead-lag."""
 
     record: ClassVar = "TR KA TA VRMAX VRMIN KE TE KF TF switch E1 S1 E2 S2"
+    evidence: ClassVar = (
+        "ANDES trace: a fault and a load step that drive it into its limits. Its transfer function "
+        "matches the closed form too."
+    )
 
 
 class IEEET2(AbstractDCExciter):
@@ -74,6 +78,9 @@ class IEEET2(AbstractDCExciter):
     TF2: Scalar = non_negative(kw_only=True)
 
     record: ClassVar = "TR KA TA VRMAX VRMIN KE TE KF TF TF2 E1 S1 E2 S2"
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits are not compared with anything."
+    )
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         efd = b.state("efd")
@@ -98,21 +105,39 @@ class AbstractCompensatedDCExciter(AbstractDCExciter):
 class IEEEX1(AbstractCompensatedDCExciter):
     """The IEEE type 1 exciter of 1979, with the equations of `AbstractDCExciter`."""
 
+    evidence: ClassVar = (
+        "ANDES trace: a fault and a load step that drive it into its limits. Its transfer function "
+        "matches the closed form too."
+    )
+
 
 class EXDC1(AbstractCompensatedDCExciter):
     """Another name for `IEEEX1`, which files that were converted from PSLF use."""
+
+    evidence: ClassVar = (
+        "Closed form: the transfer function of IEEEX1. No trace confirms that the two models are "
+        "the same."
+    )
 
 
 class EXDC2(AbstractCompensatedDCExciter):
     """`IEEEX1` with the regulator's limits multiplied by the terminal voltage."""
 
     _terminal_fed: ClassVar = True
+    evidence: ClassVar = (
+        "ANDES trace: a fault and a load step that drive it into its limits, with `TR` = 0 and "
+        "against ANDES's ESDC2A. Its transfer function matches the closed form too."
+    )
 
 
 class ESDC1A(AbstractCompensatedDCExciter):
     """IEEE 421.5 type DC1A: `IEEEX1` with a field voltage that stays at or above zero."""
 
     _lowest_field: ClassVar = 0.0
+    evidence: ClassVar = (
+        "ANDES trace: a fault and a load step that drive it into its limits, against ANDES's "
+        "IEEEX1. Its transfer function matches the closed form too."
+    )
 
 
 class ESDC2A(AbstractCompensatedDCExciter):
@@ -120,3 +145,7 @@ class ESDC2A(AbstractCompensatedDCExciter):
 
     _terminal_fed: ClassVar = True
     _lowest_field: ClassVar = 0.0
+    evidence: ClassVar = (
+        "ANDES trace: a fault and a load step that drive it into its limits, with `TR` = 0. Its "
+        "transfer function matches the closed form too."
+    )

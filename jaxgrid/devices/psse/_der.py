@@ -32,8 +32,8 @@ class DERA1(AbstractFollowingConverter):
         VtripFlag: With 1, the share falls from 1 at `vl1` to 0 at `vl0`. After `tvl1` below `vl1`
             only `Vrfrac` of what dropped returns, and after `tvl0` below `vl0` nothing does.
             Likewise above `vh1` and `vh0`.
-        FtripFlag: With 1, all trips after `tfl` below `fl` or `tfh` above `fh`, Hz, unless the
-            voltage is below `Vpr`.
+        FtripFlag: With 1, the whole unit trips after `tfl` below `fl` or `tfh` above `fh`, Hz,
+            unless the voltage is below `Vpr`.
     """
 
     PfFlag: int = choice(0, 1)
@@ -95,6 +95,10 @@ class DERA1(AbstractFollowingConverter):
         "1 0 0 1 1 1 0.02 0.02 -99 99 0 0 0.02 0.02 20 0 -0.0006 0.0006 99 -99 1.1 0 99 -99 0.02 "
         "0.1 10 1.2 0.44 0.49 1.2 1.15 0.16 0.16 0.16 0.16 0.7 56.5 62 "
         "0.16 0.16 0.02 2 0.02 0.8 1 -1"
+    )
+    evidence: ClassVar = (
+        "PSS/E trace: the bus voltage after a line trip, which is a mild disturbance and so a weak "
+        "check. The share that trips on low voltage matches check values."
     )
 
     @property

@@ -23,7 +23,7 @@ _TABLES = " ".join(f"V{x}{k} I{x}{k}" for x in "qp" for k in range(1, 5))
 
 
 class AbstractElectricalControl(AbstractDiagram):
-    """What the three share. `REECB1` gives the equations."""
+    """What REECA1, REECB1 and REECC1 share. `REECB1` gives the equations."""
 
     PFFLAG: int = flag(0, 1)
     VFLAG: int = flag(0, 1)
@@ -133,6 +133,10 @@ class REECB1(AbstractElectricalControl):
         "0.9 0 0.1 0 40 0.02 99 -99 "
         "1 0 1.2 0.02"
     )
+    evidence: ClassVar = (
+        "PSS/E trace: near 1 pu voltage only. Its transfer functions, and its current limit in a "
+        "voltage dip, match their closed forms."
+    )
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         v, running, power = self._measured(b, s, s.p_order)
@@ -148,8 +152,9 @@ class REECB1(AbstractElectricalControl):
 class AbstractTabledControl(AbstractElectricalControl):
     """Its currents are limited by two tables of the filtered voltage too.
 
-    They are lines through (`Vq1`, `Iq1`) and on, and through (`Vp1`, `Ip1`) and on. A voltage that
-    does not rise ends a table, and a table of zeros is no limit.
+    The reactive limit interpolates the points (`Vq1`, `Iq1`) to (`Vq4`, `Iq4`), and the active one
+    (`Vp1`, `Ip1`) to (`Vp4`, `Ip4`). A table ends before the first point whose voltage does not
+    rise. A table of zeros sets no limit.
     """
 
     Vq1: Scalar = signed(kw_only=True)
@@ -190,14 +195,14 @@ class AbstractTabledControl(AbstractElectricalControl):
 
 
 class REECA1(AbstractTabledControl):
-    """The electrical control of a wind or a solar plant. It is `REECB1` but for these:
+    """The electrical control of a wind or a solar plant. It differs from `REECB1` in these ways:
 
     - The `Kqv` term acts only in a dip. For `abs(Thld)` seconds after one, the term is `Iqfrz` if
-      `Thld` is positive, and goes on if it is negative.
+      `Thld` is positive, and keeps acting if it is negative.
     - For `Thld2` seconds after a dip, the active current keeps the limit that it had in the dip.
     - The currents are limited by the tables of `AbstractTabledControl`.
-    - With `VFLAG` 0 and `QFLAG` 1, `Vbias` is added to the order. With `PFFLAG` 1 too, the start
-      decides the bias.
+    - With `VFLAG` 0 and `QFLAG` 1, `Vbias` is added to the order. With `PFFLAG` 1 too, the bias
+      is computed from the power flow.
 
     Attributes:
         PFLAG: With 1, the order of active power is multiplied by a wind generator's speed.
@@ -221,6 +226,10 @@ class REECA1(AbstractTabledControl):
     tallies: ClassVar = ("*_timer", "kept")
     internal: ClassVar = ("running", "ordered_power")
     _drives_turbine: ClassVar = True
+    evidence: ClassVar = (
+        "Closed form: its transfer functions, and check values for its currents in a voltage dip "
+        "and after one."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         reactive = (s.voltage * s.injection.conj()).imag
@@ -272,6 +281,10 @@ class REECC1(AbstractTabledControl):
         "1 -1 1.2 0.02" + " 0" * 16 + " 14400 0.5 0.9 0.1"
     )
     tallies: ClassVar = ("soc",)
+    evidence: ClassVar = (
+        "Closed form: a transfer function of its voltage control, and check values for a full and "
+        "an empty battery."
+    )
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         v, running, power = self._measured(b, s, s.p_order)

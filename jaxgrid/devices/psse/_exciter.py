@@ -1,6 +1,6 @@
 """What PSS/E's exciters share.
 
-In their equations $V$ is the terminal voltage, and the error is
+In an exciter's equations $V$ is the terminal voltage, and the error is
 $e = V_{ref} - V / (1 + s T_R) + V_s$ with the stabiliser's output $V_s$. $[a, b]$ after a block
 marks non-windup limits. Values are per unit on the machine's rating, and times are in seconds.
 """

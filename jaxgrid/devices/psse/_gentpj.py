@@ -48,6 +48,10 @@ class GENTPJ1(AbstractDiagram):
 
     slot: ClassVar = "machine"
     record: ClassVar = "Td1 Td2 Tq1 Tq2 H D xd xq xd1 xq1 xd2 xq2 xl s10 s12 Kis"
+    evidence: ClassVar = (
+        "Closed form: only its steady field voltage, on open circuit and at zero power factor. Its "
+        "transients are not compared with anything."
+    )
 
     def __check_init__(self) -> None:
         if not is_known(self):

@@ -13,8 +13,11 @@ from .._phasor import Scalar
 
 
 class GGOV1(AbstractDiagram):
-    r"""The fuel order $f$ is the least of three, clipped to `Vmin` and `Vmax`. With $w$ the speed
-    less 1, $P_f = P_e / (1 + s T_{pelec})$ and the droop signal $y$ that `Rselect` chooses:
+    r"""The general governor and turbine, with a load limiter and an acceleration limiter.
+
+    The fuel order $f$ is the least of $f_n$, $f_t$ and $f_a$, clipped to `Vmin` and `Vmax`.
+    With the speed deviation $w$, $P_f = P_e / (1 + s T_{pelec})$ and the droop signal $y$ that
+    `Rselect` chooses:
 
     $$e = \mathrm{clip}(\mathrm{dead}(P_{ref} + m - w - R y)), \qquad
     \dot m = K_{imw} (P_{mwset} - P_f) [\pm 1.1 R],$$
@@ -37,7 +40,7 @@ class GGOV1(AbstractDiagram):
         Flag: 1 makes the fuel flow proportional to speed.
         Trate: The base of the powers, MW; the machine's rating if zero.
         h: The time step of the program that the acceleration limiter was written for, s.
-        ft_max: The 1 in $f_t$.
+        ft_max: The upper limit of $f_t$, which is written as 1 above.
         p_ref: The power that $P_{ref}$ orders at nominal speed, on the machine's rating.
     """
 
@@ -86,6 +89,10 @@ class GGOV1(AbstractDiagram):
     )
     unsupported: ClassVar = {"with a transport delay": "Teng"}
     locks: ClassVar = ("Ropen", "Rclose", "maxerr minerr")
+    evidence: ClassVar = (
+        "Closed form: its transfer functions for each `Rselect`, and check values for the load and "
+        "acceleration limiters."
+    )
 
     def _base(self, s: Signals) -> Scalar:
         """Return the turbine's base power over the machine's."""

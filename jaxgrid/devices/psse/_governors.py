@@ -34,6 +34,10 @@ class TGOV1(AbstractDiagram):
     p_ref: Scalar = set_point()
 
     slot: ClassVar = "governor"
+    evidence: ClassVar = (
+        "PSS/E trace: a line trip and a generator trip. It also matches ANDES through a fault that "
+        "drives it into its limits."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, {"p_ref": s.mechanical_power + (self.Dt + 1 / self.R) * (s.speed - 1)})
@@ -64,6 +68,9 @@ class GAST(AbstractDiagram):
     p_ref: Scalar = set_point()
 
     slot: ClassVar = "governor"
+    evidence: ClassVar = (
+        "PSS/E trace: a line trip and a generator trip, with the load limit reached."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         fuel = s.mechanical_power + self.Dturb * (s.speed - 1)
@@ -103,6 +110,9 @@ class HYGOV(AbstractDiagram):
     p_ref: Scalar = set_point()
 
     slot: ClassVar = "governor"
+    evidence: ClassVar = (
+        "PSS/E trace: a line trip and a generator trip, with the rate limit reached."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         w = s.speed - 1
@@ -140,6 +150,9 @@ class IEEEG2(AbstractDiagram):
     p_ref: Scalar = set_point()
 
     slot: ClassVar = "governor"
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits are not compared with anything."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, {"p_ref": s.mechanical_power + self.K * (s.speed - 1)})
@@ -176,6 +189,9 @@ class IEEEG3(AbstractDiagram):
 
     slot: ClassVar = "governor"
     locks: ClassVar = ("Uo", "Uc")
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits are not compared with anything."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         p_ref = s.mechanical_power + self.a23 * (s.speed - 1) / nonzero(self.sigma)

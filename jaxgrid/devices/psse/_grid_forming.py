@@ -60,6 +60,10 @@ class REGFMA1(AbstractDiagram):
     example: ClassVar = "1 1 0.01 0.01 0.01 2 1.15 0 1 0 0.44 -0.44 0.01 0.05 0.01 0.1 3 20 0 5.86"
     rotating: ClassVar = ("delta",)
     role: ClassVar[Role] = "forming"
+    evidence: ClassVar = (
+        "Closed form: only its steady droop, `Pmax`, and its current limit in a voltage sag. Its "
+        "transients are not compared with anything."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         emf, power = (

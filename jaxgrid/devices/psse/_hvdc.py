@@ -19,7 +19,7 @@ _DEGREE = math.pi / 180
 
 
 class CDC4T(AbstractDiagram):
-    r"""The link with its controls instant and its taps fixed. It is the model of a `Unit`.
+    r"""A two-terminal HVDC link with instant controls and fixed taps. It is a `Unit`'s model.
 
     With each converter's no-load voltage $U$, which is proportional to that of its bus:
 
@@ -28,8 +28,8 @@ class CDC4T(AbstractDiagram):
 
     The inverter holds $V_{SCHD} - R_{COMP} I_d$ unless $\gamma$ is at `GAMDY`. The rectifier holds
     the current order unless $\alpha$ is at `ALFDY`, and the current then falls by up to the share
-    `DELTI`. The order is at least `C0`, and at most the curve through (`V1`, `C1`) and on, in the
-    inverter's voltage through the lag `TVDC`.
+    `DELTI`. The order is at least `C0`, and at most the curve through (`V1`, `C1`) to (`V3`, `C3`),
+    taken at the inverter's voltage through the lag `TVDC`.
 
     - It holds current in place of power from when that voltage is below `VCMOD`, for at least
       `TCMODE`.
@@ -43,7 +43,8 @@ class CDC4T(AbstractDiagram):
 
     Attributes:
         mode: It holds the power at the rectifier (1), the power at the inverter (-1), or the
-            current (2). This and the next six come from the `.raw` file.
+            current (2). `jg.read` takes this, `RDC`, `VSCHD`, `VCMOD`, `RCOMP`, `DELTI`, `Rr` and
+            `Ri` from the `.raw` file.
         Rr: With `Ri`, the drop in each converter's DC voltage per kA.
         order: MW, or kA in mode 2. A `Step` can move it.
     """
@@ -89,6 +90,10 @@ class CDC4T(AbstractDiagram):
     tallies: ClassVar = TALLIES
     example: ClassVar = (
         "5 12 0.05 0.05 0.6 0.65 0.1 300 0.7 0.1 200 200 5 5 100 200 500 400 9000 500 9000 0.1"
+    )
+    evidence: ClassVar = (
+        "Closed form: its steady current, voltage and reactive power in three modes of control, "
+        "and check values for blocking, bypassing and the restart."
     )
 
     def _held_voltage(self, vdi: Scalar, current: Scalar) -> Scalar:

@@ -49,8 +49,9 @@ def _parallel(a: Scalar, b: Scalar) -> Scalar:
 
 
 class AbstractInductionMotor(AbstractLoadModel):
-    r"""One cage or two. With $X = X_A + X_M$, the usual $X'$, $X''$, $T'$ and $T''$, and
-    the slip $s$:
+    r"""An induction motor with one cage or two.
+
+    With $X = X_A + X_M$, the usual $X'$, $X''$, $T'$ and $T''$, and the slip $s$:
 
     $$E'' = a E' + (1 - a) E_k, \quad a = \frac{X'' - X_A}{X' - X_A}, \quad
     I = \frac{V - E''}{R_A + j X''}, \quad u = E' - E_k + j (X' - X_A) I,$$
@@ -96,7 +97,7 @@ class AbstractInductionMotor(AbstractLoadModel):
 
     def __check_init__(self) -> None:
         if is_known(self) and self.MBASE == self.PMULT == 0:
-            raise ValueError(f"A {type(self).__name__} needs its `MBASE`, or else `PMULT`.")
+            raise ValueError(f"A {type(self).__name__} needs its `MBASE` or `PMULT` above zero.")
 
     @abc.abstractmethod
     def _load(self, speed: Scalar) -> Scalar:
@@ -185,19 +186,24 @@ _USUAL = "1 0.01 0.08 3.2 0.012 0.1 0.06 0.08 0 0 0 0 0 1.3 0.6 0 0 0"
 
 
 class CIM5BL(AbstractInductionMotor):
-    r"""An `AbstractInductionMotor` with $T_L = T_0 \omega^D$."""
+    r"""An induction motor with the load torque $T_L = T_0 \omega^D$."""
 
     D: Scalar = signed()
 
     record: ClassVar = f"{_CIRCUIT} D TNOM"
     example: ClassVar = f"{_USUAL} 2 0"
+    evidence: ClassVar = (
+        "Closed form: one cage follows an independent integration of the flux equations through a "
+        "voltage sag, and two cages match their equivalent circuit at rest. Saturation is not "
+        "compared with anything."
+    )
 
     def _load(self, speed: Scalar) -> Scalar:
         return powered(speed, self.D)
 
 
 class CIM6BL(AbstractInductionMotor):
-    r"""An `AbstractInductionMotor` with $T_L = T_0 (A \omega^2 + B \omega + C_0 + D \omega^E)$."""
+    r"""An induction motor with $T_L = T_0 (A \omega^2 + B \omega + C_0 + D \omega^E)$."""
 
     A: Scalar = signed()
     B: Scalar = signed()
@@ -207,6 +213,9 @@ class CIM6BL(AbstractInductionMotor):
 
     record: ClassVar = f"{_CIRCUIT} A B D E C0 TNOM"
     example: ClassVar = f"{_USUAL} 0.8 0 0 0 0.2 0"
+    evidence: ClassVar = (
+        "None: no test simulates it. It shares all but its load torque with CIM5BL."
+    )
 
     def _load(self, speed: Scalar) -> Scalar:
         return (self.A * speed + self.B) * speed + self.C0 + self.D * powered(speed, self.E)

@@ -50,6 +50,10 @@ class ESAC8B(AbstractPIDExciter):
     r"""The Basler DECS: $V_R = \frac{G e}{1 + s T_A}[V_{RMIN}, V_{RMAX}]$, and $E_{fd} \ge 0$."""
 
     record: ClassVar = "TR KP KI KD TD KA TA VRMAX VRMIN TE KE E1 S1 E2 S2"
+    evidence: ClassVar = (
+        "Closed form: its transfer function. The equations come from second-hand descriptions, and "
+        "are unconfirmed."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return self._rest(s, 1.0)
@@ -73,6 +77,9 @@ class DC4B(AbstractPIDExciter):
 
     record: ClassVar = "OEL UEL TR KP KI KD TD VRMAX VRMIN KA TA KE TE KF TF VEMIN E1 S1 E2 S2"
     unused: ClassVar = {"OEL": 1, "UEL": 1}
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits are not compared with anything."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return self._rest(s, abs(s.voltage))

@@ -13,7 +13,9 @@ from .._phasor import Phasor, Scalar
 
 
 class REPCA1(AbstractDiagram):
-    r"""It orders active and reactive power from the unit's own output or a branch's flow, $P + jQ$.
+    r"""WECC's plant controller, which sets the orders of active and reactive power.
+
+    It measures $P + jQ$, which is the unit's own output or a branch's flow.
 
     $$Q_{order} = \frac{1 + s T_{ft}}{1 + s T_{fv}} (K_p + K_i / s)[Q_{min}, Q_{max}]
     \mathrm{clip}(\mathrm{dead}(e), e_{min}, e_{max}),$$
@@ -80,6 +82,10 @@ class REPCA1(AbstractDiagram):
         "0.0006 1 -1 1 0 0.1 20 0"
     )
     locks: ClassVar = ("emax emin",)
+    evidence: ClassVar = (
+        "PSS/E trace: near 1 pu voltage, without the frequency droop. Its transfer functions, the "
+        "droop and the steady flow on a metered branch match their closed forms."
+    )
 
     def __post_init__(self) -> None:
         # The set-point that is not in use does not exist, so that a step in it is refused.

@@ -58,6 +58,7 @@ class PSS2A(AbstractPSS2):
 
     record: ClassVar = f"{_PSS2} VSTMAX VSTMIN"
     locks: ClassVar = ("VSTMAX VSTMIN",)
+    evidence: ClassVar = "PSS/E trace: with speed and power as the inputs."
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         y = self._shaped(b, self._input(b, s, "1"), self._input(b, s, "2"))
@@ -76,6 +77,7 @@ class PSS2B(AbstractPSS2):
 
     record: ClassVar = f"{_PSS2} T10 T11 VS1MAX VS1MIN VS2MAX VS2MIN VSTMAX VSTMIN"
     locks: ClassVar = ("VSTMAX VSTMIN", "VS1MAX VS1MIN", "VS2MAX VS2MIN")
+    evidence: ClassVar = "PSS/E trace: with speed and power as the inputs."
 
     def _led(self, b: Blocks, s: Signals) -> Scalar:
         u1 = clip(self._input(b, s, "1"), self.VS1MIN, self.VS1MAX)
@@ -100,6 +102,10 @@ class PSS2C(PSS2B):
 
     record: ClassVar = f"{PSS2B.record} T12 T13 PSSON PSSOFF XCOMP TCOMP"
     tallies: ClassVar = TALLIES
+    evidence: ClassVar = (
+        "Closed form: its transfer function from speed, above and below the power that switches it "
+        "on."
+    )
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         y = b.lead_lag("lead4", self._led(b, s), self.T12, self.T13)

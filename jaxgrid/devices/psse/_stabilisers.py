@@ -97,6 +97,10 @@ class IEEEST(AbstractStabiliser):
 
     record: ClassVar = "code bus A1 A2 A3 A4 A5 A6 T1 T2 T3 T4 T5 T6 KS LSMAX LSMIN VCU VCL"
     locks: ClassVar = ("LSMAX LSMIN",)
+    evidence: ClassVar = (
+        "PSS/E trace: with speed as the input; the other inputs match closed-form transfer "
+        "functions. The meaning of `T5` = 0 is unconfirmed."
+    )
 
     def _filter(self, b: Blocks, u: Scalar) -> Scalar:
         """The numerator goes with the denominator of the highest order; two of first order join."""
@@ -124,7 +128,7 @@ class AbstractDualStabiliser(AbstractStabiliser):
 
 
 class ST2CUT(AbstractDualStabiliser):
-    r"""Two inputs, where code 0 is none. With $T_3 = 0$ the numerator $s T_3$ is 1.
+    r"""A stabiliser with two inputs. Code 0 is no input. With $T_3 = 0$, $s T_3$ becomes 1.
 
     $$V_s = \mathrm{clip}\left(\frac{(1 + s T_5)(1 + s T_7)(1 + s T_9)}
     {(1 + s T_6)(1 + s T_8)(1 + s T_{10})} \frac{s T_3}{1 + s T_4}
@@ -156,6 +160,10 @@ class ST2CUT(AbstractDualStabiliser):
         "code1 bus1 code2 bus2 K1 K2 T1 T2 T3 T4 T5 T6 T7 T8 T9 T10 LSMAX LSMIN VCU VCL"
     )
     locks: ClassVar = ("LSMAX LSMIN",)
+    evidence: ClassVar = (
+        "ANDES trace: a fault and a load step that drive it into its limits, with speed and power "
+        "as inputs. Its transfer function matches the closed form too."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, {"v0": abs(s.voltage)})
@@ -171,6 +179,8 @@ class ST2CUT(AbstractDualStabiliser):
 
 class IEE2ST(ST2CUT):
     """`ST2CUT` that is cut off above the voltage `VCU` and below `VCL`, unless that one is zero."""
+
+    evidence: ClassVar = "Closed form: its transfer function from speed."
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, {"v0": 0.0})
@@ -193,6 +203,7 @@ class STAB1(AbstractDiagram):
 
     slot: ClassVar = "stabiliser"
     locks: ClassVar = ("HLIM",)
+    evidence: ClassVar = "PSS/E trace: the speed, rotor angle and voltage of its machine."
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         y = self.K_T * (s.speed - 1 - b.lag("washout", s.speed - 1, self.T))
@@ -220,6 +231,9 @@ class STAB2A(AbstractDiagram):
 
     slot: ClassVar = "stabiliser"
     locks: ClassVar = ("HLIM",)
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits are not compared with anything."
+    )
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         y = -(s.voltage * s.injection.conj()).real

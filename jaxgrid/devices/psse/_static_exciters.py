@@ -36,6 +36,11 @@ class AbstractSimpleExciter(AbstractRegulator):
 class SEXS(AbstractSimpleExciter):
     """The simplified exciter: the field voltage is the $E$ of `AbstractSimpleExciter`."""
 
+    evidence: ClassVar = (
+        "PSS/E trace: the field and bus voltages, with its limit reached. It also matches ANDES "
+        "through a fault."
+    )
+
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, self._reference(s, s.field_voltage / self.K))
 
@@ -53,6 +58,11 @@ class SCRX(AbstractSimpleExciter):
 
     CSWITCH: int = choice(0, 1)
     rc_rfd: Scalar = non_negative()
+
+    evidence: ClassVar = (
+        "Closed form: its transfer function with either supply, and a check value for negative "
+        "field current."
+    )
 
     def _supply(self, s: Signals) -> Scalar:
         return choose(self.CSWITCH, lambda fixed: 1.0 if fixed else abs(s.voltage))
@@ -96,6 +106,7 @@ class EXST1(AbstractST1Exciter):
     """
 
     locks: ClassVar = ("VIMAX VIMIN",)
+    evidence: ClassVar = "PSS/E trace: the field and bus voltages, with its ceiling reached."
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({"vr": s.field_voltage}, self._reference(s, s.field_voltage / self.KA))
@@ -131,6 +142,7 @@ class ESST1A(AbstractST1Exciter):
         "UEL VOS TR VIMAX VIMIN TC TB TC1 TB1 KA TA VAMAX VAMIN VRMAX VRMIN KC KF TF KLR ILR"
     )
     locks: ClassVar = ("VIMAX VIMIN",)
+    evidence: ClassVar = "PSS/E trace: the field and bus voltages, with its ceiling reached."
 
     def _added(self, s: Signals) -> Scalar:
         """Return $y - V_A$."""
@@ -173,6 +185,9 @@ class ST5B(AbstractExciter):
 
     record: ClassVar = (
         "TR TC1 TB1 TC2 TB2 KR VRMAX VRMIN T1 KC TUC1 TUB1 TUC2 TUB2 TOC1 TOB1 TOC2 TOB2"
+    )
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits are not compared with anything."
     )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:

@@ -29,7 +29,7 @@ def polynomial(
 
 
 class AbstractLoadModel(AbstractDiagram):
-    """The model of a `Load`. Its admittance follows the voltage within 1 µs, as a static load's."""
+    """The model of a `Load`. Its admittance follows the voltage within 1 µs."""
 
     slot: ClassVar = "load"
     tallies: ClassVar = TALLIES
@@ -54,7 +54,8 @@ class IEELBL(AbstractLoadModel):
     $$P = p_{ref} (a_1 v^{n_1} + a_2 v^{n_2} + a_3 v^{n_3})(1 + a_7 \Delta f), \qquad
     Q = q_{ref} (a_4 v^{n_4} + a_5 v^{n_5} + a_6 v^{n_6})(1 + a_8 \Delta f).$$
 
-    Each three shares are divided by their sum, and if all are zero that power is an impedance's.
+    The three shares of each power are divided by their sum. If all three are zero, that power
+    behaves as a constant impedance.
     PSS/E's curves for constant power and current apply at low voltage.
 
     Attributes:
@@ -82,6 +83,10 @@ class IEELBL(AbstractLoadModel):
 
     rotating: ClassVar = ("angle",)
     example: ClassVar = "0.3 0.4 0.3 1 0 0 1.5 -1 2 1 0 2 1 0"
+    evidence: ClassVar = (
+        "Closed form: its active power at two voltages. Its dependence on frequency is not "
+        "compared with anything."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         power, slip = drawn_power(s), s.frame_speed - 1

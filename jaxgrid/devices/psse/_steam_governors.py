@@ -70,6 +70,10 @@ class IEEEG1(AbstractSteamTurbine):
 
     record: ClassVar = _TYPE_1
     unsupported: ClassVar = {"with a second machine": "JBUS"}
+    evidence: ClassVar = (
+        "ANDES trace: a fault and a load step that drive it into its limits. Its transfer function "
+        "matches the closed form too."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, {"p_ref": s.mechanical_power + self._share() * self.K * (s.speed - 1)})
@@ -83,8 +87,8 @@ class IEEEG1(AbstractSteamTurbine):
 class WSIEG1(AbstractSteamTurbine):
     """`IEEEG1` with dead band `db1` on speed, and backlash `db2` and a curve after the valve.
 
-    The curve runs through (`GV1`, `PGV1`) and on, and is flat beyond its ends. With all zeros there
-    is none. `p_ref` is the valve's order times the sum of the four shares.
+    The curve runs through (`GV1`, `PGV1`) to (`GV5`, `PGV5`), and is flat beyond its ends. If all
+    are zero there is no curve. `p_ref` is the valve's order times the sum of the four shares.
 
     Attributes:
         IBLOCK: With 1 a `PMIN` of zero is the starting valve position, `valve0`, with 2 a `PMAX` of
@@ -108,6 +112,10 @@ class WSIEG1(AbstractSteamTurbine):
 
     record: ClassVar = f"{_TYPE_1} db1 err db2 GV1 PGV1 GV2 PGV2 GV3 PGV3 GV4 PGV4 GV5 PGV5 IBLOCK"
     unsupported: ClassVar = {"with a second machine": "JBUS", "with hysteresis": "err"}
+    evidence: ClassVar = (
+        "Closed form: its transfer function, and check values for the dead band, the backlash and "
+        "a blocked valve."
+    )
 
     def _curve(self, u: Scalar, names: tuple[str, str]) -> Scalar:
         points: Any = [[getattr(self, f"{name}{k}") for name in names] for k in range(1, 6)]
@@ -161,6 +169,9 @@ class IEESGO(AbstractDiagram):
     p_ref: Scalar = set_point()
 
     slot: ClassVar = "governor"
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits are not compared with anything."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, {"p_ref": s.mechanical_power + self.K1 * (s.speed - 1)})

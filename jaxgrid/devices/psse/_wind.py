@@ -25,7 +25,9 @@ def _power(s: Signals) -> Scalar:
 
 
 class WTTQA1(AbstractDiagram):
-    r"""The torque control. $P_f = P / (1 + s T_p)$, and $f$ runs through (`p1`, `spd1`) and on.
+    r"""A wind turbine's torque control.
+
+    $P_f = P / (1 + s T_p)$, and the curve $f$ runs through (`p1`, `spd1`) to (`p4`, `spd4`).
 
     $$w_{ref} = \frac{f(P_f)}{1 + s T_{wref}}, \qquad
     P_{order} = w_g (K_{pp} + K_{ip} / s)[T_{emin}, T_{emax}] e.$$
@@ -57,6 +59,9 @@ class WTTQA1(AbstractDiagram):
     slot: ClassVar = "torque"
     internal: ClassVar = ("power_order",)
     example: ClassVar = "1 1 0.5 0.05 60 1.2 0 0.2 0.58 0.4 0.72 0.6 0.86 0.8 1 0"
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits are not compared with anything."
+    )
 
     def _base(self, s: Signals) -> Scalar:
         return jnp.where(self.Trate > 0, self.Trate / s.rating, 1)
@@ -106,6 +111,9 @@ class WTPTA1(AbstractDiagram):
     slot: ClassVar = "pitch"
     locks: ClassVar = ("RTetaMax", "RTetaMin")
     example: ClassVar = "25 150 30 3 0 0.3 27 0 10 -10"
+    evidence: ClassVar = (
+        "Closed form: its transfer function. Its limits are not compared with anything."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({"by_speed": s.pitch_angle, "by_power": 0.0})
@@ -131,6 +139,7 @@ class WTARA1(AbstractDiagram):
 
     slot: ClassVar = "aerodynamics"
     example: ClassVar = "0.007 0"
+    evidence: ClassVar = "Closed form: one check value of its power."
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         return Start({}, {"pm0": s.mechanical_power}, {"pitch_angle": self.Theta0})
@@ -157,6 +166,10 @@ class WTDTA1(AbstractDiagram):
 
     slot: ClassVar = "drive_train"
     example: ClassVar = "5 0 0.86 1.8 1.5"
+    evidence: ClassVar = (
+        "Closed form: its transfer functions with one mass and with two, and the frequency at "
+        "which its shaft rings after a voltage sag."
+    )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
         speed = s.generator_speed
