@@ -183,9 +183,9 @@ _built = cache(FrequencyStudy)
 def frequency_study(buses: int = 14) -> FrequencyStudy:
     """Return the study of how low frequency falls when 4% of generation trips at t = 10 s.
 
-    `cig`, from 0.1 to 0.8, is the share of each converter bus's capacity that is inverters, and
-    `gfm`, from 0.1 to 0.4, is the share of those that is grid-forming. A call samples
-    t = 0, 0.1, ..., 80 s unless given `ts=`, and takes the other options of `simulate`.
+    `cig`, from 0.1 to 0.8, is the inverters' share of the capacity at each bus that has inverters,
+    and `gfm`, from 0.1 to 0.4, is the share of those that is grid-forming. A call samples t = 0,
+    0.1, ..., 80 s unless given `ts=`, and takes the other options of `simulate`.
 
     Args:
         buses: 14, 18, 36, 72 or 144 as published, or a multiple of 144 up to 2304.

@@ -26,7 +26,7 @@ class Datasets(NamedTuple):
     """Four noisy runs under random steps of every set-point.
 
     Attributes:
-        training: 2000 s with a step every 5 s, for the weights.
+        training: 2000 s with a step every 5 s, for fitting the weights.
         validation: The same, for early stopping.
         test: The same, for the objective of a search.
         evaluation: 1010 s with a step every 10 s, for the reported result and nothing else.
@@ -73,12 +73,12 @@ class IdentificationStudy:
         )
 
     def simulate(self, set_points: ArrayLike, hold: int = _HOLD, **options: Any) -> Record:
-        """Return the noise-free response from equilibrium, both ends included.
+        """Return the noise-free response from steady state, including the first and last instant.
 
         Args:
             set_points: A row of values for the units at each step, pu.
-            hold: The samples for which each row holds.
-            options: For `jg.simulate`.
+            hold: The number of samples for which each row is held.
+            options: Passed to `jg.simulate`.
         """
         rows = jnp.asarray(set_points, float)
         if rows.ndim != 2 or rows.shape[1] != len(self.nominal):
@@ -108,7 +108,7 @@ class IdentificationStudy:
         )
 
     def datasets(self, seed: int = 0) -> Datasets:
-        """Simulate the four runs."""
+        """Simulate the training, validation, test and evaluation runs."""
         rng = np.random.default_rng(seed)
         draws = rng.uniform(-self.amplitude, self.amplitude, (4, _STEPS, len(self.nominal)))
         # As a run of the same shape whose steps come in equal pairs, the last needs no compile.
@@ -136,7 +136,7 @@ class IdentificationStudy:
         """Return the errors of 10 s predictions against the truth, in multiples of the noise.
 
         Args:
-            model: Anything with `predict`.
+            model: Any model with a `predict` method.
             data: From `datasets`. Each step of its evaluation run gives one response.
             delay: How long after each step the prediction starts, s.
         """
@@ -174,5 +174,5 @@ class IdentificationStudy:
 
 @cache
 def identification_study(buses: int = 9) -> IdentificationStudy:
-    """Return the study on the IEEE grid of 9, 30 or 39 buses."""
+    """Return the identification study of Wolf and Hans on the IEEE grid of 9, 30 or 39 buses."""
     return IdentificationStudy(buses)

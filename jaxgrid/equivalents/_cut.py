@@ -53,8 +53,8 @@ class Cut:
         self.terminals = np.array([i for i in touched if self.kept[i]], int)
         if len(self.terminals) > _MAX_TERMINALS:
             raise ValueError(
-                f"{len(self.terminals)} of the kept buses have a branch to the rest, and the limit "
-                f"is {_MAX_TERMINALS}. Keep a region with a shorter border."
+                f"{len(self.terminals)} of the kept buses have a branch to the rest of the grid, "
+                f"and the limit is {_MAX_TERMINALS}. Keep a region with fewer boundary buses."
             )
         self.inflow = -admittance_matrix(ties, at).tocsr()[self.terminals].toarray()
 
@@ -74,7 +74,7 @@ class Cut:
             buses = set(buses_of(record, measured=True))
             if buses & self.numbers and (outside := buses - self.numbers):
                 raise ValueError(
-                    f"{record.name!r} uses buses on both sides of the cut. Keep "
+                    f"{record.name!r} uses both kept and replaced buses. Keep "
                     f"'bus_{min(outside)}' too."
                 )
 

@@ -49,19 +49,22 @@ def equivalent(
 ) -> Case:
     """Return a case with the buses in `keep`, and one learned `Unit` in place of all the rest.
 
-    It simulates faults and trips in the kept part of the whole grid, and trains on those. The
-    unit's `model` is a `NeuralEquivalent`, which `jg.save` keeps.
+    It simulates faults and trips in the kept area of the whole grid, and trains the unit on those
+    runs. The unit's `model` is a `NeuralEquivalent`, which you can save with `jg.save`.
 
     Args:
-        keep: Names or patterns of buses. Those with a branch to the rest become the terminals.
-        model: One that was trained earlier for this cut. Nothing is trained then.
-        name: Of the new unit.
-        states: The most that the model may have. Run time grows with their square.
+        keep: Names or patterns of the buses to keep. Those with a branch to the rest of the grid
+            become the unit's terminals.
+        model: A model that was trained earlier for the same kept buses. Training is then skipped.
+        name: The name of the new unit.
+        states: The maximum number of states in the model. Run time grows with its square.
         width: The number of hidden units.
         runs: How many disturbances to simulate, each for `duration` seconds.
-        steps: Of training. With 0 the model is the linear one that training starts from.
-        leave_out: Buses, generators and branches that no training run may disturb, for a test.
-        options: Those of `Case.build`. Build the result with the same.
+        steps: The number of training steps. With 0 the model is the linear one that training starts
+            from.
+        leave_out: Buses, generators and branches that no training run may disturb, so that you can
+            use them for an independent test.
+        options: Options of `Case.build`. Pass the same ones when you build the result.
     """
     require_float64("An equivalent")
     if not isinstance(case, Case):
@@ -78,10 +81,16 @@ def equivalent(
     if (key is None) == (model is None):
         raise ValueError("Give a `key` to train an equivalent, or else a `model` that is trained.")
     if options.get("lines") == "dynamic" or case.initial_frequency not in (None, case.frequency):
-        raise ValueError("An equivalent is trained with static lines, from nominal frequency.")
+        raise ValueError(
+            "An equivalent must be trained with static lines, and must start from nominal "
+            "frequency."
+        )
     cut = Cut(case, keep)
     if model is not None and model.buses != cut.names:
-        raise ValueError(f"The model has the terminals {model.buses}, and this cut {cut.names}.")
+        raise ValueError(
+            f"The model has the terminals {model.buses}, but the kept buses have the terminals "
+            f"{cut.names}."
+        )
     targets = [r.name for kind in cut.grid for r in kind]
     left_out = (
         select(as_patterns(leave_out), targets, "bus, generator or branch") if leave_out else ()

@@ -42,17 +42,17 @@ class NeuralEquivalent(AbstractModel[EquivalentState]):
     $$(\dot z, i, \dot\delta / \omega_b, w) = f(z, V e^{-j\delta} - v_0), \qquad
     I = (i_0 + i) e^{j\delta}.$$
 
-    $f(0) = 0$, so it is at rest in any power flow. $w$ is the deviation in the speed of the centre
-    of inertia of the machines that it replaces.
+    $f(0) = 0$, so it starts in steady state from any power flow. $w$ is the deviation in the speed
+    of the centre of inertia of the machines that it replaces.
 
     Attributes:
         network: $f$.
-        H: Their stored energy over the system base, s. It only weighs the unit in the network
-            frame.
+        H: The kinetic energy of the replaced machines divided by the system base, s. It is used
+            only as this unit's weight in the network's reference frame.
         trained_at: The terminals' voltages in training, with the real parts first.
         ranges: The largest $|V e^{-j\delta} - v_0|$ of each terminal in training, and $|z|$.
         buses: The names of its terminals.
-        holds_frame: Whether it replaces an infinite bus, and so keeps $\delta$ still.
+        holds_frame: Whether it replaces an infinite bus, and so keeps $\delta$ constant.
     """
 
     network: Weights

@@ -32,7 +32,10 @@ def as_records(records: Record | Sequence[Record], **counts: int) -> list[Record
     for i, r in enumerate(checked):
         first = checked[0]
         if (r.input_names, r.output_names) != (first.input_names, first.output_names):
-            raise ValueError(f"Record {i} has other channels than record 0. Name them alike.")
+            raise ValueError(
+                f"Record {i} has other channels than record 0. Give all records the same channel "
+                "names."
+            )
         if not np.isclose(r.dt, first.dt, rtol=1e-6):
             raise ValueError(f"Record {i} has a step of {r.dt:g} s, and record 0 of {first.dt:g}.")
         if not np.all(r.valid):
@@ -60,7 +63,8 @@ def standardised(signals: Sequence[tuple[Any, Any, int]], least: Any) -> tuple[R
         scale = np.sqrt(np.sum(table**2, axis=(0, 1)) / lengths.sum())
         if side == 0 and scale.min() < 1e-12:
             raise ValueError(
-                f"No record moves {kind} {scale.argmin()}, so its effect cannot be learned."
+                f"No record moves {kind} {scale.argmin()} from its initial value, so its effect "
+                "cannot be learned."
             )
         scales.append(np.maximum(scale, least if side else 1e-6))
         tables.append(table / scales[-1])

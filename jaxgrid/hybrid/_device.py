@@ -36,7 +36,7 @@ def _phasors(record: Record) -> tuple[Any, Any]:
     if not (0.5 < magnitude[0] < 1.5 and magnitude.min() > 0.01):
         raise ValueError(
             f"The voltage starts at {magnitude[0]:g} and falls to {magnitude.min():g}. Give it in "
-            "pu, and above 0.01 so that the powers tell the current."
+            "pu, and above 0.01 so that the current can be computed from the powers."
         )
     voltage = magnitude * np.exp(1j * angle)
     return voltage, np.conj(np.asarray(record.outputs) @ [1, 1j] / voltage)
@@ -83,16 +83,16 @@ def _forming_signals(
 
 
 class NeuralDevice(AbstractLearned):
-    """A learned unit. It has no set-point that an event can move.
+    """A plant model learned from measurements. It has no set-point that an event can change.
 
-    A grid-following one is a current source that follows the angle of its bus. Its inputs are the
-    voltage's magnitude and frequency, and its outputs the active and the reactive current. A
-    grid-forming one is a voltage behind an impedance, with those inputs and outputs exchanged.
+    A grid-following device is a current source that follows the angle of its bus. Its inputs are
+    the voltage's magnitude and frequency, and its outputs the active and the reactive current. A
+    grid-forming device is a voltage behind an impedance, with those inputs and outputs exchanged.
 
     Attributes:
-        impedance: The resistance and the reactance of a grid-forming one, pu of its rating.
-        ranges: The lowest and the highest deviation of each input in training. A run warns if it
-            passes them by a fifth.
+        impedance: The resistance and the reactance of a grid-forming device, pu of its rating.
+        ranges: The lowest and the highest deviation of each input in training. A simulation warns
+            if an input exceeds this range by a fifth.
     """
 
     impedance: Float[Array, " 2"] | None = eqx.field(default=None, kw_only=True)
@@ -127,8 +127,8 @@ class NeuralDevice(AbstractLearned):
             records: The inputs are the voltage's magnitude, pu, and angle, rad. The outputs are
                 the active and the reactive power, pu of the unit's rating.
             frequency: The nominal frequency, Hz.
-            forming: Whether it forms a grid. Its impedance is found from the records' sudden
-                changes.
+            forming: Whether the unit is grid-forming. If so, its impedance is estimated from the
+                sudden changes in the records.
         """
         found, more = as_records(records, states=states, width=width, steps=steps), {}
         pairs = [(r, frequency, resting_rows(r, steady)) for r in found]

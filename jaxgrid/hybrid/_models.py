@@ -65,11 +65,12 @@ class AbstractLearned(AbstractModel[Any]):
 
 
 class NeuralPart(AbstractLearned):
-    """A learned part, such as a governor or an exciter, for a slot of an assembly.
+    """A part of a unit, such as a governor or an exciter, learned from measurements.
 
     Attributes:
-        input_names: The real signals that it reads, such as `speed`; or `voltage_magnitude`.
-        output_names: The signals that it gives, such as `mechanical_power`.
+        input_names: The signals that it reads: real-valued ones such as `speed`, or
+            `voltage_magnitude`.
+        output_names: The signals that it produces, such as `mechanical_power`.
     """
 
     input_names: tuple[str, ...] = eqx.field(static=True)
@@ -85,14 +86,17 @@ class NeuralPart(AbstractLearned):
         steps: int = 60,
         steady: float = 0.0,
     ) -> "NeuralPart":
-        """Learn a part from recordings of disturbances, each of which starts at rest.
+        """Learn a part from recordings of disturbances, each of which starts in steady state.
 
         Args:
-            records: Their channels are named as the signals, and are linear between samples.
+            records: The recordings. Each channel must have the name of its signal. Values are
+                interpolated linearly between samples.
             states: The order of the model.
             width: The number of hidden units. With 0 the model is linear.
-            steps: The most iterations, for the linear model and again for the whole.
-            steady: For how long each record is at rest, s. Its start is averaged over that time.
+            steps: The maximum number of iterations, first for the linear model and again for the
+                full model.
+            steady: How long each record stays in steady state at its start, s. The initial values
+                are averaged over that time.
         """
         found = as_records(records, states=states, width=width, steps=steps)
         pairs = [(r.inputs, r.outputs, resting_rows(r, steady)) for r in found]

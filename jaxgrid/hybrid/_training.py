@@ -60,8 +60,9 @@ def train(data: Responses, states: int, width: int, steps: int, key: PRNGKeyArra
     shapes = Network.shapes(inputs, outputs, states, width)
     if (entries := data.outputs.size * sum(x.size for x in jax.tree.leaves(shapes))) > _MAX_ENTRIES:
         raise ValueError(
-            f"Samples times weights are {entries:.2g}, and the limit is {_MAX_ENTRIES:.2g}. "
-            "Use fewer samples, as in `record[::2]`, or a smaller `width`."
+            f"The number of samples times the number of weights is {entries:.2g}, and the limit "
+            f"is {_MAX_ENTRIES:.2g}. Use fewer samples, as in `record[::2]`, or a smaller "
+            "`width`."
         )
     keys = jax.random.split(as_key(key), 3)
     lags = jnp.linspace(0, np.log(max(times / 5, 1)), states)

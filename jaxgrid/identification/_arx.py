@@ -14,21 +14,25 @@ _MOST_REGRESSORS = 8000  # Their Gram matrix then takes 0.5 GB.
 
 
 class ARX(AbstractPredictor):
-    r"""$y_k = \sum_{j=1}^{L} (A_j y_{k-j} + B_j u_{k-j}) + c$, fitted by least squares."""
+    r"""A linear autoregressive model with inputs, for use as a baseline.
+
+    $y_k = \sum_{j=1}^{L} (A_j y_{k-j} + B_j u_{k-j}) + c$, fitted by least squares.
+    """
 
     _channels: Channels
     weights: Float[Array, "lags*channels+1 outputs"]
 
     @staticmethod
     def fit(records: Records, lags: int = 25, *, ridge: float = 0.0, coupled: bool = True) -> "ARX":
-        """Fit the one-step prediction.
+        """Fit the coefficients by minimising the error in predicting one sample ahead.
 
         Args:
             records: One record or several.
-            lags: $L$.
-            ridge: The weight of the squared coefficients against the sum of squared errors, in
-                standardised signals.
-            coupled: If false, each output sees the inputs and its own past, but no other output.
+            lags: The number of past samples that the model uses, $L$.
+            ridge: The penalty on large coefficients: the weight of their squares relative to the
+                sum of squared errors, with the signals standardised.
+            coupled: If false, each output depends on the inputs and its own past, but on no other
+                output.
         """
         found = as_records(records, "The record")
         channels = Channels.of(found)

@@ -86,7 +86,9 @@ def as_records(records: Records, what: str) -> list[Record]:
         raise ValueError(f"{what} must be a `jg.Record`, or a list of them.")
     checked: list[Record] = found  # pyright: ignore[reportAssignmentType]
     if not is_known(checked):
-        raise ValueError("Fitting runs on the host. Call it outside `jit`, `vmap` and `grad`.")
+        raise ValueError(
+            "Fitting cannot be traced by JAX. Call it outside `jit`, `vmap` and `grad`."
+        )
     first = checked[0]
     width = len(first.input_names) + len(first.output_names)
     if width > MAX_CHANNELS or width * sum(map(len, checked)) > _MAX_VALUES:

@@ -145,8 +145,9 @@ class Fit:
                 else:
                     kept[:], problem = True, "so trust the model only near its data, and briefly"
                 warnings.warn(
-                    "Every trained network is unstable where the data rests, or runs away from "
-                    f"histories near the data, {problem}. Data with more varied inputs helps.",
+                    "Every trained network is unstable where the data is in steady state, or "
+                    f"diverges from histories near the data, {problem}. Data with more varied "
+                    "inputs helps.",
                     stacklevel=5,
                 )
             networks = jax.device_put(jax.tree.map(lambda w: w[kept], networks))

@@ -31,9 +31,11 @@ class Graph:
     """Which channels of a record belong to each node, and which nodes are joined.
 
     Attributes:
-        nodes: The names of each node's inputs and outputs. All nodes list like outputs in one
-            order, such as a voltage and then a frequency, and their inputs likewise.
-        edges: Pairs of nodes. With buses that are not measured in between, join every pair.
+        nodes: The names of each node's inputs and outputs. All nodes must list the same kinds of
+            output in the same order, such as a voltage and then a frequency, and their inputs
+            likewise.
+        edges: The pairs of connected nodes. If there are unmeasured buses between the nodes,
+            connect every pair.
     """
 
     nodes: Mapping[str, Sequence[str]]

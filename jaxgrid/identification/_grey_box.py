@@ -72,7 +72,7 @@ class Estimator(NamedTuple):
 
 
 class GreyBox(AbstractPredictor):
-    """Known equations with fitted parameters, and networks for the rest.
+    """Known equations with fitted parameters, and neural networks for the unknown terms.
 
     Make one with `jg.identify(..., known=)`. A prediction starts from the state that best explains
     its history.
@@ -108,7 +108,7 @@ class GraphODE(GreyBox):
     def without(self, *edges: tuple[str, str]) -> "GraphODE":
         """Return the model of the same network with these edges open, such as `("a", "b")`.
 
-        Its predictions need a history from after the opening.
+        To predict with it, give a history that was recorded after the edges opened.
         """
         old: NodeDynamics = self._equations.known
         new, (mean, root, noise) = old.without(edges), self._estimator

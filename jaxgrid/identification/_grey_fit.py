@@ -109,8 +109,9 @@ class GreyFit:
                 options[name] = int(value)
         if rows < 40 or longest < history:
             raise ValueError(
-                f"The record is too short: it has {rows} rows, of which {longest} run unbroken, "
-                f"and a fit needs 40 and {history}. Give more data, or a shorter `history`."
+                f"The record is too short: it has {rows} rows, of which {longest} are consecutive "
+                f"without a gap. A fit needs 40 rows, with {history} consecutive. Give more data, "
+                "or a shorter `history`."
             )
         return options
 

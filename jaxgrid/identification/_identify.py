@@ -21,8 +21,8 @@ def _warn_of_constants(channels: Channels) -> None:
     names = np.array([*channels.input_names, *channels.output_names])
     if not np.all(channels.spread):
         warnings.warn(
-            f"{names[channels.spread == 0].tolist()} never change in the record. The model ignores "
-            "such an input, and holds such an output at its value.",
+            f"{names[channels.spread == 0].tolist()} never change in the record. The model "
+            "ignores a constant input, and keeps a constant output at its value.",
             stacklevel=3,
         )
 
@@ -60,16 +60,21 @@ def identify(
     """Learn a continuous-time model, a `NeuralODE`, from measurements.
 
     Args:
-        records: One record or several, with the same channels. There need be no inputs.
-        history: The rows that a prediction starts from; 50 by default, or fewer on short records.
-        key: For an array of keys, a model is trained for each under `vmap`, and a list returned.
-        validation: Records that choose the best epoch. By default, rows are held out of `records`.
-        method: `"residual"` fits a linear model first and has the networks learn the remainder.
-            `"paper"` is the TCN-augmented neural ODE of Wolf and Hans.
-        checkpoint: A file written after each epoch. The same call resumes from it.
+        records: One record or several, with the same channels. Inputs are optional.
+        history: The number of measured rows from which a prediction estimates its initial state.
+            The default is 50, or fewer on short records.
+        key: The random key. With an array of keys, one model is trained for each key under `vmap`,
+            and the result is a list.
+        validation: Records used to choose the best epoch (round of training). By default, rows are
+            held out of `records`.
+        method: `"residual"` fits a linear model first and trains the networks on what that model
+            misses. `"paper"` is the neural ODE of Wolf and Hans, whose unmeasured states are
+            initialised by a temporal convolutional network (TCN).
+        checkpoint: A file written after each epoch. Repeat the call to resume a stopped fit.
         known: Equations that you trust, as a module with the methods `guess(u, y)`,
-            `dynamics(x, u, unknown)` and `outputs(x, u)`. Its floats are fitted, each call of
-            `unknown(signals, size)` is learned, and the result is a `GreyBox`.
+            `dynamics(x, u, unknown)` and `outputs(x, u)`. Its floating-point fields are fitted, a
+            network is learned for each call of `unknown(signals, size)`, and the result is a
+            `GreyBox`.
         graph: An AC network's edges, and the channels of each node. The result is a `GraphODE`.
         options: Any field of `jaxgrid.identification.Recipe`. With `known` or `graph` they are
             `width`, `horizon`, `steps` and `substeps`, and with `graph` also `states`.
@@ -83,7 +88,10 @@ def identify(
         if method != "residual" or (known is not None and graph is not None):
             raise ValueError("Give only one of `method`, `known` and `graph`.")
         if key.ndim and path is not None:
-            raise ValueError("With `known` or `graph`, a `checkpoint` serves one key. Give one.")
+            raise ValueError(
+                "With `known` or `graph`, a `checkpoint` works with only one key. Give a single "
+                "key."
+            )
         grey = GreyFit(records, validation, known, graph, options)
         _warn_of_constants(grey.channels)
         models = [_grey_box(grey, own, path) for own in key.reshape(-1)]

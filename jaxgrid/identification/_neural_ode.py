@@ -21,7 +21,9 @@ _DISAGREEMENT = 1.0  # Of an output's standard deviation in training, between th
 
 
 class NeuralODE(AbstractPredictor):
-    """An augmented neural ODE, or the mean of several. Make one with `jg.identify`.
+    """A learned differential equation, or the mean of several. Make one with `jg.identify`.
+
+    Its right-hand side is a neural network, and its state includes unmeasured variables.
 
     Attributes:
         losses: The validation loss before training and after each epoch.
@@ -47,7 +49,7 @@ class NeuralODE(AbstractPredictor):
                 warnings.warn(
                     f"From row {row} on, the model's members disagree on "
                     f"{self.output_names[column]!r} by more than it varied in training, or have "
-                    "run away. The prediction is far from the data, and not to be trusted.",
+                    "diverged. The prediction is far from the data, and not to be trusted.",
                     stacklevel=4,
                 )
         return each.mean(axis=0)
@@ -62,15 +64,16 @@ class NeuralODE(AbstractPredictor):
         rtol: float = 1e-6,
         atol: float = 1e-6,
     ) -> Float[Array, "times outputs"]:
-        """Return the outputs at any times, by integrating the vector field with a diffrax solver.
+        """Return the outputs at any times, by integrating the model with a diffrax solver.
 
         Args:
             history: As in `predict`.
-            inputs: As in `predict`. Row `k` holds from `(k + 1) dt` on.
+            inputs: As in `predict`. Row `k` applies from the time `(k + 1) dt` on.
             ts: Seconds after the history's last row, up to `len(inputs) dt`.
-            solver: `diffrax.Tsit5()` by default. One with no error estimate takes steps of `dt`.
+            solver: `diffrax.Tsit5()` by default. A solver without an error estimate takes fixed
+                steps of `dt`.
             rtol: Relative tolerance, in standardised signals.
-            atol: Absolute tolerance, likewise.
+            atol: Absolute tolerance, in standardised signals.
         """
         rows, u = self._standardise(history, inputs)
         times, dt = check_times(ts), self._channels.dt

@@ -19,7 +19,7 @@ class AbstractPredictor(eqx.Module):
     @property
     @abc.abstractmethod
     def history(self) -> int:
-        """The rows of history that a prediction needs."""
+        """The number of measured rows that a prediction needs as its history."""
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -43,10 +43,10 @@ class AbstractPredictor(eqx.Module):
         """Predict in standardised signals."""
 
     def predict(self, history: Record, inputs: ArrayLike) -> Float[Array, "time outputs"]:
-        """Return the outputs of the rows after `history`. It works under `jit`, `vmap` and `grad`.
+        """Predict the outputs that follow `history`. It works under `jit`, `vmap` and `grad`.
 
         Args:
-            history: The rows so far, of which the last `self.history` count.
+            history: The measurements so far. Only the last `self.history` rows are used.
             inputs: The inputs of the rows to predict, `(time, channel)`; with no inputs, of shape
                 `(time, 0)`. Row `k` of the result is at the instant of `inputs[k]`, and the first
                 interval uses the last input of the history.

@@ -27,23 +27,27 @@ class Recipe:
     """Every option of `identify`. The manual's page on identification gives the defaults.
 
     Attributes:
-        history: The rows that the encoder sees.
-        encoder: A TCN over the history, or an MLP of its last row.
-        augmentation: With `"partial"` the outputs are the first states, and start as measured.
+        history: The number of measured rows from which the encoder estimates the initial state.
+        encoder: A temporal convolutional network (TCN) over the whole history, or a multilayer
+            perceptron (MLP) that sees only its last row.
+        augmentation: With `"partial"` the first states are the outputs, and start at their measured
+            values. Otherwise the encoder estimates the whole state.
         linear: Whether a linear model and estimator are fitted first, for the networks to correct.
-        states: The size of the state; `None` takes it from the linear fit.
-        channels: Of the TCN, or the width of the MLP encoder.
-        width: Of the hidden layers of the vector field and the decoder.
-        depth: The hidden layers of the vector field.
-        rate: The scale of the vector field, 1/s.
-        horizon: The rows predicted in a training window.
-        curriculum: Whether the horizon grows from an eighth of that, in four equal stages.
+        states: The number of states; `None` takes it from the linear fit.
+        channels: The number of channels in the TCN, or the width of the MLP encoder.
+        width: The width of the hidden layers in the vector field (the ODE's right-hand side) and in
+            the decoder, which maps the state to the outputs.
+        depth: The number of hidden layers in the vector field.
+        rate: The factor that multiplies the vector field, 1/s.
+        horizon: The number of rows predicted in each training window.
+        curriculum: Whether the horizon starts at an eighth of `horizon` and grows to it in four
+            equal stages.
         balanced: Whether to minimise the mean logarithm of each channel's squared error, which
             weighs channels by how well they can be predicted, rather than the mean squared error.
-        steps: Of the optimiser, in all.
-        epochs: How many times the validation loss is taken and a checkpoint written.
+        steps: The total number of optimiser steps.
+        epochs: How many times the validation loss is computed and a checkpoint is written.
         patience: Training stops after this many epochs without a better validation loss.
-        members: Networks whose predictions are averaged.
+        members: The number of networks whose predictions are averaged.
     """
 
     history: int
@@ -123,8 +127,8 @@ def choose(series: Series, dt: float, method: str, options: dict[str, Any]) -> R
     if rows < 2 * needed + 5 * _FEWEST_WINDOWS or longest < needed:
         raise ValueError(
             f"The record is too short: a window takes {needed} rows and a fit at least "
-            f"{2 * needed + 5 * _FEWEST_WINDOWS}, but it has {rows}, of which {longest} run "
-            "unbroken. Give more data, or a shorter `history`."
+            f"{2 * needed + 5 * _FEWEST_WINDOWS}, but it has {rows}, of which {longest} are "
+            "consecutive without a gap. Give more data, or a shorter `history`."
         )
     outputs, plenty = series.values.shape[1] - series.n_inputs, rows >= PLENTY
     rate = float(np.clip(2 * pace(series), 0.01, 0.5))

@@ -41,10 +41,12 @@ class Record(eqx.Module):
     """Inputs and outputs, sampled together. `record[a:b]` is the record of those rows.
 
     Args:
-        outputs: What was measured, `(time, channel)`.
-        inputs: What drove it, `(time, channel)`; each row holds until the next. None by default.
+        outputs: The measured responses, of shape `(time, channel)`.
+        inputs: The signals that drove the plant, of shape `(time, channel)`. Each value is held
+            until the next row. None by default.
         dt: The sampling step, s.
-        valid: False for the rows of a gap, which may hold NaN. No window that touches one is used.
+        valid: False for the rows of a gap, which may hold NaN. No stretch of data that contains
+            such a row is used.
         input_names: `u0`, `u1`, ... by default.
         output_names: `y0`, `y1`, ... by default.
     """
@@ -84,8 +86,8 @@ class Record(eqx.Module):
             if is_known(table, mask):
                 for row, column in np.argwhere(~np.isfinite(table) & mask[:, None])[:1]:
                     raise ValueError(
-                        f"{names[column]!r} is {table[row, column]} in row {row}. Mend the value, "
-                        "or mark the rows of a gap false in `valid=`."
+                        f"{names[column]!r} is {table[row, column]} in row {row}. Correct the "
+                        "value, or mark the rows of a gap false in `valid=`."
                     )
 
     def __len__(self) -> int:

@@ -37,7 +37,7 @@ _TEST_WINDOWS, _WARM_UP = 4096, 5
 
 
 class SearchResult(NamedTuple):
-    """The winning model, its options for `identify`, its test loss, and Optuna's record."""
+    """The best model, its options for `identify`, its test loss, and Optuna's study."""
 
     model: NeuralODE
     options: dict[str, Any]
@@ -175,24 +175,30 @@ def search(
     method: str = "residual",
     **options: Any,
 ) -> SearchResult:
-    """Search with the TPE sampler, pruning trials that validate worse than the median.
+    """Search for the best options of `identify`, using Optuna's TPE sampler.
 
-    The same call resumes a search that was stopped. A trial that diverges fails alone.
+    Each trial trains one model, and is stopped early (pruned) if its validation loss is worse than
+    the median. If a trial diverges, the search continues with the others. Repeat the call to resume
+    a search that was stopped.
 
     Args:
-        records: To train on.
-        validation: For early stopping and pruning.
-        test: The winner has the lowest loss on these, so they are no longer unseen.
+        records: The records to train on.
+        validation: The records used for early stopping and pruning.
+        test: The records used to choose the best model. They are therefore not an independent test
+            of it.
         folder: Holds Optuna's journal and each finished trial's model.
         key: Seeds the sampler and the training.
-        trials: How many there should be in all, earlier ones included.
-        workers: Processes. With more than one, call this under `if __name__ == "__main__":`.
+        trials: The total number of trials, including those of earlier calls.
+        workers: The number of processes. With more than one, call this under
+            `if __name__ == "__main__":`.
         space: For each option, a list of choices or a logarithmic range `(low, high)`. By default
-            `depth`, `width`, `channels`, `activation` and `learning_rate`, less those in `options`.
-        trial_seconds: A trial ends with its best weights after the epoch that passes this time.
+            `depth`, `width`, `channels`, `activation` and `learning_rate`, except those fixed in
+            `options`.
+        trial_seconds: A time limit. A trial that exceeds it finishes its epoch, and then ends with
+            its best weights.
         storage: A database URL in place of the journal, for workers on several hosts.
         method: As in `identify`.
-        options: Fixed options of `identify`, `history` among them.
+        options: Options of `identify` to hold fixed, including `history`.
     """
     check_count("trials", trials, 10**6)
     check_count("workers", workers, 1024)

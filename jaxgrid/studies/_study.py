@@ -97,16 +97,16 @@ def takes(function: Callable[..., Any], option: str, by_name: bool = False) -> b
 
 
 class Study:
-    """A function from named parameters to a `Solution`, with the box that they range over.
+    """A function from named parameters to a `Solution`, with the range of each parameter.
 
     Args:
         fn: Called as `fn(params, **options)`, where `params` is a dict of scalars. A surrogate's
-            fit compiles and differentiates it if JAX can, and otherwise calls it as it is. The fit
-            passes `ts=` and `throw=False` if `fn` takes them.
+            fit compiles and differentiates it if JAX can, and otherwise calls it as ordinary
+            Python. The fit passes `ts=` and `throw=False` if `fn` takes them.
         bounds: The lowest and highest value of each parameter.
-        nominal: The parameters of the usual case; the middle of the box by default.
+        nominal: The parameter values of the base case. The default is the middle of each range.
         choices: Parameters that take one of a list of names, such as the unit that trips. A call
-            takes the name or its position. `fn` gets the position, which may be traced.
+            takes the name or its position. `fn` gets the position, which may be a traced JAX value.
     """
 
     _training_options: Mapping[str, Any] = {}  # Defaults for the runs of a surrogate's fit.
@@ -145,8 +145,10 @@ class Study:
         """Return the study of `simulate(system.set(params), ts, events, **options)`.
 
         Args:
-            bounds: By path. A pattern is one parameter, which sets all that it fits.
-            relative: Whether a parameter is a factor on the system's present values.
+            bounds: The lowest and highest value of each parameter, by path. A pattern counts as one
+                parameter, which sets every value that it matches.
+            relative: Whether a parameter multiplies the system's present values instead of
+                replacing them.
         """
         bounds = check_bounds(bounds)
         function, nominal = system_function(system, ts, events, bounds, relative, options)
@@ -165,11 +167,13 @@ class Study:
         """Return the study of `y' = rhs(t, y, params)`, which may be stiff.
 
         Args:
-            rhs: Written in JAX. It takes and returns what `y0` is.
+            rhs: The right-hand side, written in JAX. Its argument `y` and its result have the same
+                form as `y0`.
             y0: The state at the start: a dict of numbers, whose keys name the outputs; or an array,
                 with outputs `y0`, `y1` and so on; or a function of `params` that returns either.
-            options: `start=`, if that is before `ts[0]`; `rtol=` (1e-8), `atol=` (1e-12) and
-                `max_steps=` (20,000). A call takes these too, and `ts=`, `outputs=` and `throw=`.
+            options: `start=`, the initial time, if that is before `ts[0]`; `rtol=` (1e-8), `atol=`
+                (1e-12) and `max_steps=` (20,000). A call takes these too, and `ts=`, `outputs=` and
+                `throw=`.
         """
         return Study(ode_function(rhs, y0, ts, options), bounds, nominal)
 

@@ -64,7 +64,9 @@ def judge_of(stable: Any, template: Solution) -> Callable[[Solution], Verdict] |
     def judge(solution: Solution) -> Verdict:
         found = np.asarray(stable(solution) if callable(stable) else decay(solution).margin)
         if found.ndim or not np.isfinite(found):
-            raise ValueError(f"`stable` gave {found}, but must give one finite number for a run.")
+            raise ValueError(
+                f"`stable` gave {found}, but must return one finite number for each run."
+            )
         margin = float(found) - 0.5 * (found.dtype == bool)
         return Verdict(margin, margin <= 0)
 
@@ -75,9 +77,9 @@ def judge_of(stable: Any, template: Solution) -> Callable[[Solution], Verdict] |
         return decay if disturbed and has_swings(template) else None
     if not (callable(stable) or (stable is True and has_swings(template))):
         raise ValueError(
-            f"`stable` is {stable!r}. Give a function of a solution that is positive if it is "
-            f"stable; or True, if the runs hold machines' speeds at {_FEWEST_SAMPLES} times or "
-            "more after their last event."
+            f"`stable` is {stable!r}. Give a function of a solution that is positive if the run "
+            f"is stable. Or give True, which needs the machines' speeds at {_FEWEST_SAMPLES} "
+            "times or more after their last event."
         )
     judge(template)
     return judge

@@ -38,19 +38,22 @@ def _stability(model: Model, values: tuple[Array, ...]) -> Array:
 
 
 class CTESN(Model):
-    """A surrogate of a `Study`, called as the study is. Make one with `fit` or `from_runs`.
+    r"""A fast approximation of a `Study`, which you call just as you call the study.
 
-    A reservoir $r(t)$ is driven by the nominal run. Each training run $x_i$ is fitted by a radial
-    readout of $r$, and the readouts are interpolated over the parameters $p$ by radial functions.
-    Both fits are linear in their data, so on the training grid the prediction is
-    $\\sum_i w_i(p) x_i(t_k)$ whatever the reservoir is. That sum is what a call computes.
+    Make one with `fit` or `from_runs`. CTESN stands for continuous-time echo state network.
+
+    The nominal run drives a random dynamic system, the reservoir $r(t)$. Each training run $x_i$ is
+    fitted by a readout, a radial basis function of $r$, and the readouts are interpolated over the
+    parameters $p$ by radial basis functions. Both fits are linear in their data, so on the training
+    grid the prediction is $\sum_i w_i(p) x_i(t_k)$ whatever the reservoir is. A call computes that
+    sum directly.
 
     Attributes:
         parameters: The names of the parameters.
         names: The names of the outputs.
-        ts: The times of a prediction by default, s.
-        grid: The times at which the training runs were kept, s.
-        sensitivities: Whether it uses the runs' derivatives in the parameters.
+        ts: The default times of a prediction, s.
+        grid: The times at which the training runs are stored, s.
+        sensitivities: Whether the fit used the runs' derivatives with respect to the parameters.
     """
 
     @staticmethod
@@ -71,29 +74,39 @@ class CTESN(Model):
         stable: bool | Metric | None = None,
         **options: Any,
     ) -> "CTESN":
-        """Run a study and fit to it. Repeated and failed runs are left out with a warning.
+        """Run a study at several parameter values, and fit a surrogate to those runs.
+
+        Repeated and failed runs are left out with a warning.
 
         Args:
-            study: What to stand in for.
+            study: The study to approximate.
             samples: The number of runs, besides one at the nominal point that sets the time grid.
-                By default it is 20 with sensitivities, or as many trajectories in plain runs if
-                those are measured to be cheaper.
-            key: Draws the design and the reservoir.
-            method: `"kriging"` chooses its runs and its kernel; `"paper"` is as published.
-            points: The runs, in place of `samples`: an array of values for each parameter.
-            sensitivities: Whether each run also gives its derivatives in the parameters. By
-                default it does if JAX can take them and that makes 4,000 trajectories at most.
-            tolerance: Add runs until `error` is within this all over the box, or warn. It is one
-                number for all outputs, or a dict such as `{"bus_*": 1e-4, jg.nadir: 1e-3}`.
-            max_samples: The most runs to make for a `tolerance`.
-            readout: The published linear radial function of the reservoir, or a matrix.
-            batch_size: As in `sweep`, which makes the runs.
-            folder: It keeps the finished runs. The same call resumes from it.
-            metric: A JAX function of a solution, such as `jg.nadir`. Each run then gives its
-                reverse gradient in place of sensitivities, which suits a dozen parameters or more.
-            stable: A function of a solution that is positive if it is stable. The fit learns the
-                boundary, and keeps to the stable side. With `True` it is the decay of the machines'
-                swings; by default that too, if a run is clearly unstable; `False` fits to all runs.
+                The default is 20 runs with sensitivities. If timing shows runs without
+                sensitivities to be cheaper, it is enough of those to give as many trajectories.
+            key: The random key for the training points and the reservoir.
+            method: `"kriging"` optimises the training points and the interpolation kernel.
+                `"paper"` is the published method of Roberts et al.
+            points: Your own training points, in place of `samples`: an array of values for each
+                parameter.
+            sensitivities: Whether each run also computes its derivatives with respect to the
+                parameters. If you give `samples`, it does by default, provided that JAX can
+                differentiate the study and that values and derivatives total at most 4,000
+                trajectories.
+            tolerance: Add runs until `error` is within this tolerance over all of the parameter
+                ranges, and warn if that fails. Give one number for all outputs, or a dict such as
+                `{"bus_*": 1e-4, jg.nadir: 1e-3}`.
+            max_samples: The maximum number of runs to make in order to meet `tolerance`.
+            readout: How the reservoir's states map to the outputs: `"rbf"` is the published linear
+                radial basis function, and `"least_squares"` is a matrix.
+            batch_size: Passed to `sweep`, which makes the runs.
+            folder: Where to save the finished runs. Repeat the call to resume a stopped fit.
+            metric: A JAX function of a solution, such as `jg.nadir`. Each run then computes the
+                metric's gradient in reverse mode instead of sensitivities. This suits a dozen
+                parameters or more.
+            stable: A function of a solution that is positive if the run is stable. The fit
+                estimates the stability boundary, and uses only the stable runs. `True` tests
+                whether the machines' swings decay. The default applies that test only if some run
+                is clearly unstable. `False` fits to all runs.
             options: Passed to every run of the study, such as `outputs=` and `rtol=`.
         """
         require_float64("Fitting a surrogate")
@@ -128,15 +141,15 @@ class CTESN(Model):
         ts: ArrayLike | None = None,
         key: PRNGKeyArray | None = None,
     ) -> "CTESN":
-        """Fit to trajectories from another simulator. Unusable ones are left out with a warning.
+        """Fit to trajectories from another simulator. Unusable runs are left out with a warning.
 
         Args:
             points: For each parameter, its value in every run.
-            runs: A `jg.Solution(ts, {name: values})` for each, at times of its own. A time may
-                be repeated, for the values before and after an event.
-            bounds: The box; by default the least that holds the points.
-            ts: The times to keep; by default those of the run that has most.
-            key: Draws the reservoir.
+            runs: A `jg.Solution(ts, {name: values})` for each run, with its own sample times. A
+                time may be repeated, for the values before and after an event.
+            bounds: The range of each parameter. The default is the smallest that holds the points.
+            ts: The times to fit at. The default is those of the run with the most samples.
+            key: The random key for the reservoir.
         """
         require_float64("Fitting a surrogate")
         key = jax.random.key(0) if key is None else as_key(key)
@@ -144,7 +157,7 @@ class CTESN(Model):
 
     @property
     def bounds(self) -> dict[str, tuple[float, float]]:
-        """The box that it was fitted on, as in `Study.bounds`."""
+        """The parameter ranges that the surrogate was fitted on, as in `Study.bounds`."""
         return {
             name: (low, high)
             for name, (low, high) in zip(self.parameters, self._box.tolist(), strict=True)
@@ -152,7 +165,7 @@ class CTESN(Model):
 
     @property
     def choices(self) -> dict[str, tuple[str, ...]]:
-        """As in `Study.choices`."""
+        """The names that each choice parameter can take, as in `Study.choices`."""
         return dict(self._choices)
 
     def _by_name(self, rows: Array) -> dict[str, Array]:
@@ -175,7 +188,7 @@ class CTESN(Model):
         return self._by_name(self._failures[:0] if self._unstable is None else self._unstable)
 
     def stability(self, params: Parameters) -> Float[Array, ""]:
-        """Return a smooth number that is positive on the stable side, from about -1 to 1.
+        """Return a smooth stability score from about -1 to 1, positive where runs are stable.
 
         It is 1 if no training run was unstable.
         """
@@ -190,14 +203,17 @@ class CTESN(Model):
         outputs: Patterns = "*",
         between: Between | None = None,
     ) -> Solution:
-        """Predict. Outside the box, or beyond the stability boundary, the result's `ok` is false.
+        """Predict the study's solution at `params`.
+
+        The result's `ok` is false outside the parameter ranges, or beyond the stability boundary.
 
         Args:
             params: A number for each parameter, and a name or a position for each choice.
             ts: Any times within the span of the training runs, s.
             outputs: Names or patterns of the outputs to predict.
-            between: How to fill in between the times of the grid: by cubics; linearly, which is
-                the paper's default; or by the readout of the reservoir, which is far slower.
+            between: How to interpolate between the times in `grid`: with cubics; linearly, which is
+                the default for the paper's method; or with the reservoir's readout, which is far
+                slower.
         """
         return predict(self, *self._query(params, ts, outputs, between))
 
@@ -214,8 +230,9 @@ class CTESN(Model):
 
         Args:
             params: A number for each parameter.
-            metric: A JAX function of a solution, such as `jg.nadir`; the bound is then on its
-                result. Without one, it is a `Solution` with the bound on each output at each time.
+            metric: A JAX function of a solution, such as `jg.nadir`, whose error is to be bounded.
+                Without a metric, the result is a `Solution` with the bound on each output at each
+                time.
             options: As in a prediction: `ts=`, `outputs=` and `between=`.
         """
         require_float64("An error estimate")

@@ -104,7 +104,7 @@ def fit_study(
     if sensitivities and trajectories > MOST_WITH_SLOPES:
         raise ValueError(
             f"{most} runs with their sensitivities are {trajectories} trajectories, and the limit "
-            f"is {MOST_WITH_SLOPES}. Take fewer, or `sensitivities=False`."
+            f"is {MOST_WITH_SLOPES}. Use fewer runs, or pass `sensitivities=False`."
         )
 
     job = job._replace(options={**job.study._training_options, **job.options})
@@ -122,7 +122,8 @@ def fit_study(
         if job.stable is None and runs.unstable and runs.problem() is not None:
             warnings.warn(
                 f"{len(runs.unstable)} of {len(runs.tried)} runs are unstable, which leaves too "
-                "few to fit to. The surrogate takes them all, and is poor where swings grow.",
+                "few to fit to. The surrogate takes them all, including the unstable ones, and "
+                "is inaccurate where swings grow.",
                 stacklevel=3,
             )
             runner.take_unstable()

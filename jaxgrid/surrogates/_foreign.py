@@ -38,7 +38,9 @@ def gather(
         )
     sound = [solution for solution in solutions if not isinstance(outcome(solution), str)]
     if not sound:
-        raise ValueError(f"No run can be used. The first cannot because {outcome(solutions[0])}.")
+        raise ValueError(
+            f"No run can be used. The first is unusable because {outcome(solutions[0])}."
+        )
     template = max(sound, key=lambda solution: len(solution.names))
     if ts is None:
         times = [np.asarray(solution.ts) for solution in sound]

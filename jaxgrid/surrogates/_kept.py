@@ -62,8 +62,8 @@ class Kept:
                 and (same_metric or np.allclose(arrays["metrics"], nominal.metrics, 1e-6, 0))  # pyright: ignore[reportArgumentType]
             ):
                 raise ValueError(
-                    "it is a run of another study, or of other options. Give this fit another "
-                    "`folder`, or delete that one"
+                    "it is a run of another study, or was made with other options. Give this fit "
+                    "another `folder`, or delete that one"
                 )
 
     def _path(self, point: np.ndarray) -> Path:

@@ -38,8 +38,9 @@ def checked(model: Model, runs: Runs) -> Model:
         where = runs.space.named(runs.points[chosen[run]])
         warnings.warn(
             f"The surrogate misses its own run at {where} by {miss:.3g} in "
-            f"{model.names[output]!r}, so it is not to be trusted. The study jumps or is noisy in "
-            "its parameters: narrow the bounds, or tighten its solver's tolerances.",
+            f"{model.names[output]!r}, so it is not to be trusted. The study's results jump or "
+            "are noisy as its parameters change: narrow the bounds, or tighten its solver's "
+            "tolerances.",
             stacklevel=5,
         )
     return model

@@ -173,8 +173,8 @@ class Runner:
             if not can_guide(most, len(space.bounds), space.combinations):
                 raise ValueError(
                     f"The gradients of {most} runs in {len(space.bounds)} parameters, for "
-                    f"{space.combinations} combinations of choices, are too many to fit. Take "
-                    "fewer, or leave out `metric`."
+                    f"{space.combinations} combinations of choices, are too many to fit. Use "
+                    "fewer runs, or leave out `metric`."
                 )
             message = "JAX cannot take the gradient of `metric` ({}). Leave it out."
             self._use(partial(_with_gradients, job.metric), message)

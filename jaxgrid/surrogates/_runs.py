@@ -64,8 +64,8 @@ def outcome(solution: Any, like: Solution | None = None) -> Run | str:
         return "its times do not increase"
     if solution.frequency != like.frequency or set(solution.machines) != set(like.machines):
         raise ValueError(
-            "The runs differ in their `frequency` or `machines`, which a surrogate holds fixed. "
-            "Fit one surrogate for each kind of run."
+            "The runs differ in their `frequency` or `machines`, which must be the same in all "
+            "runs. Fit one surrogate for each kind of run."
         )
     online = np.asarray(solution.online)[[solution.machines.index(x) for x in like.machines]]
     return Run(ts, values[None], np.asarray(solution.event_times)[None], online)
@@ -142,8 +142,9 @@ class Runs:
         for fact in sorted(own.facts ^ usual.facts)[:1]:
             raise ValueError(
                 f"In some runs {fact}, and in others not, such as that at "
-                f"{self.space.named(point)}. A surrogate holds fixed which units trip and which "
-                "events happen, so fit one for each choice, or give the study `choices`."
+                f"{self.space.named(point)}. The same units must trip and the same events must "
+                "happen in every run. Fit one surrogate for each contingency, or give the study "
+                "`choices`."
             )
         np.maximum(usual.last_nonzero, own.last_nonzero, out=usual.last_nonzero)
         self._metrics.append(run.metrics)
@@ -207,7 +208,10 @@ class Runs:
     def events(self) -> tuple[Float[np.ndarray, "_ events"], Float[np.ndarray, "runs*data events"]]:
         """Return the event times of each combination's first run, and how all differ from those."""
         if len({events.shape for events in self._events}) > 1:
-            raise ValueError("The runs differ in their number of `event_times`. Give all the same.")
+            raise ValueError(
+                "The runs differ in their number of `event_times`. Give every run the same "
+                "number of events."
+            )
         data, own = np.array(self._events), self.space.combination(self.points)
         first = data[np.unique(own, return_index=True)[1], 0]
         with np.errstate(invalid="ignore"):

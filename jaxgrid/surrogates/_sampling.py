@@ -91,7 +91,7 @@ def check_spread(points: Points, bounds: Bounds) -> None:
         if spread[-1] > _TOO_FLAT * spread[0]:
             return
     raise ValueError(
-        f"The {len(points)} training points are too few, or are collinear (they lie on one line or "
-        f"plane), so they cannot tell the effects of {list(bounds)} apart. It takes "
+        f"The {len(points)} training points are too few, or are collinear (they lie on one line "
+        f"or plane), so they cannot tell the effects of {list(bounds)} apart. The fit needs "
         f"{len(bounds) + 2} at least. Add points off that line, such as the corners of the box."
     )
