@@ -30,10 +30,11 @@ class Calibration:
     """The result of `calibrate`.
 
     Attributes:
-        params: The best values, ready for `System.set` or `write_dyr`.
-        intervals: The 95% confidence interval of each, from the model linearised there.
-        undetermined: The parameters whose interval reaches further than half their size.
-        at_bound: The parameters that a bound holds. Their intervals mean little.
+        params: The fitted values, ready for `System.set` or `write_dyr`.
+        intervals: The 95% confidence interval of each, from the model linearised at the fitted
+            values.
+        undetermined: The parameters whose interval is wider than +-50% of their magnitude.
+        at_bound: The parameters that ended on a bound. Their intervals are unreliable.
         rms: The root mean square of each output's residual, in its own unit.
         converged: False if the fit ran out of evaluations.
     """
@@ -46,7 +47,7 @@ class Calibration:
     converged: bool
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """Return a row for each parameter."""
+        """Return a DataFrame with a row for each parameter."""
         import pandas as pd
 
         rows = [
@@ -150,18 +151,18 @@ def calibrate(
 ) -> Calibration:
     """Return the parameters with which a model best matches measurements, and their uncertainty.
 
-    Each output is weighted by its own noise, which is estimated from the residuals. A very weak
-    pull keeps a parameter that the data cannot determine near its start.
+    The fit estimates each output's noise from its residuals, and gives noisier outputs less weight.
+    A very weak penalty keeps any parameter that the data cannot determine near its guess.
 
     Args:
-        fn: A JAX function from a dict of numbers to a `Solution` at the times `measured.ts`,
-            such as a `playback` or a `Study`. It is passed `throw=False` if it takes that, and
-            values with which it is not `ok` are avoided.
-        measured: A `Solution(ts, {name: values})`.
-        guess: The parameters to fit, and their first values.
+        fn: A JAX function from a dict of numbers to a `Solution` at the times `measured.ts`, such
+            as a `playback` or a `Study`. If it has an argument `throw`, it is called with
+            `throw=False`. The fit avoids parameter values for which the solution is not `ok`.
+        measured: The recording, as a `Solution(ts, {name: values})`.
+        guess: The parameters to fit, and their initial values.
         bounds: `(low, high)` by name or pattern. By default a parameter keeps its sign.
-        outputs: Those of `measured` to compare.
-        max_evaluations: The most runs of the model, each with its derivatives.
+        outputs: The outputs of `measured` to compare with the model.
+        max_evaluations: The maximum number of runs of the model, each with its derivatives.
     """
     require_float64("A calibration")
     if not guess or not isinstance(guess, Mapping):

@@ -164,27 +164,29 @@ def critical_clearing_time(
     atol: float = TOLERANCE,
     throw: bool = True,
 ) -> Float[Array, "*buses"]:
-    """Return the longest fault after which the system stays in step, s.
+    """Return the longest fault duration after which the system stays in synchronism, s.
 
-    It works under `jit`, `vmap`, `grad` and `jvp`. It is infinite if a fault of `max_duration` is
-    stable, and zero if none is; both have derivatives of zero. Each island is judged alone. A
-    voltage collapse that ends a run counts as unstable, and a time that it bounds has derivatives
-    of zero too.
+    It works under `jit`, `vmap`, `grad` and `jvp`. The result is infinite if the system survives a
+    fault of `max_duration`, and zero if it survives no fault; in both cases its derivatives are
+    zero. Synchronism is judged within each island. A run that ends in voltage collapse counts as
+    unstable. If such a collapse sets the clearing time, the derivatives are zero too.
 
     Args:
         system: From `Case.build`.
-        bus: A name; or a pattern, a list or integers from `System.index`, which give an array.
+        bus: The name of the faulted bus. For an array of results, give a pattern, a list or
+            integers from `System.index`.
         trip: A branch that opens as the fault clears.
-        r: With `x`, the fault's impedance, as in `BusFault`.
+        r: The fault's resistance, and `x` its reactance, as in `BusFault`.
         max_duration: The longest fault to try, s.
-        horizon: For how long after clearing the system has to stay in step, s.
-        resolution: The bisection ends within this, s.
-        max_angle: With `rtol` and `atol`, as in `simulate`.
-        throw: If false, the result is NaN where it would raise, with derivatives of zero. Outside
+        horizon: How long the system must stay in synchronism after clearing, s.
+        resolution: The precision to which the bisection finds the clearing time, s.
+        max_angle: As in `simulate`, and so are `rtol` and `atol`.
+        throw: If false, a failure gives NaN, with derivatives of zero, instead of an error. Outside
             `jit` and `vmap` a warning says so.
 
     Raises:
-        SimulationError: If a failure of the solver, and no loss of stability, bounds the result.
+        SimulationError: If the result is set by a failure of the solver rather than by a loss of
+            stability.
     """
     require_float64("A clearing time")
     system._check_single("A clearing time")
@@ -207,7 +209,7 @@ def critical_clearing_time(
     if np.bincount(islands_of(layout)[layout.bus[angles_of(layout).units]]).max(initial=0) < 2:
         raise ValueError(
             "Losing synchronism takes two machines, grid-forming units or ideal sources in one "
-            "island, and this system has fewer."
+            "island, but no island of this system has two."
         )
     indices = _bus_indices(layout, bus)
     xp = numpy_for(indices)

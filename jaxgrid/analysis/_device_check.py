@@ -53,7 +53,9 @@ def _check_slopes(system: System) -> None:
         )
         total, (in_parameters, in_unknowns) = jax.device_get(found)
         if not np.isfinite(total):
-            raise ValueError(f"Its equations or outputs are not finite {where}. Guard a division.")
+            raise ValueError(
+                f"Its equations or outputs are not finite {where}. Look for a division by zero."
+            )
         bad = [layout.unknown_names[i] for i in np.flatnonzero(~np.isfinite(in_unknowns))]
         slopes = System(in_parameters, system._setup).get()
         bad += [path for path, slope in slopes.items() if not np.isfinite(slope).all()]
@@ -69,14 +71,16 @@ def check_device(
     device: Device,
     points: Sequence[tuple[float, float, float]] = ((0.5, 0.0, 1.0), (0.7, 0.1, 1.03)),
 ) -> None:
-    """Raise a `ValueError` unless a device starts at rest and has finite derivatives.
+    """Raise a `ValueError` unless a device starts in steady state and has finite derivatives.
 
-    It is built as `gen_2_1`, on a line to an infinite bus. Reverse-mode derivatives in every
-    parameter and state are taken at rest, near it, and at half and at zero voltage.
+    The device is connected as `gen_2_1` through a line to an infinite bus. The check takes
+    reverse-mode derivatives with respect to every parameter and state: in steady state, near it,
+    and at half and at zero voltage.
 
     Args:
         device: A whole unit. Put a part into a `SynchronousGenerator` or the like first.
-        points: Its active and reactive power, pu of its rating, and the infinite bus's voltage.
+        points: The operating points to test. Each is the device's active and reactive power, in pu
+            of its rating, and the voltage of the infinite bus.
     """
     require_float64("Checking a device")
     if np.ndim(points) != 2 or np.shape(points)[1] != 3:

@@ -22,8 +22,9 @@ _INSTANT = -1e12  # 1/s; the eigenvalue that an algebraic unknown is given insid
 class StateSpace(eqx.Module):
     """`dx/dt = A x + B u` and `y = C x + D u`, in deviations from the steady state.
 
-    Which unknowns are algebraic depends on values. Under `jit`, `vmap` or `grad` each of them is
-    therefore a state too, which nothing drives or reads, with the eigenvalue -1e12.
+    Parameter values decide which unknowns are algebraic, but JAX must fix the sizes of arrays
+    before it sees the values. Under `jit`, `vmap` or `grad`, each algebraic unknown therefore
+    appears as an extra, decoupled state with the eigenvalue -1e12.
 
     Attributes:
         states: The names of `x`. `inputs` and `outputs` are those of `u` and `y`.
@@ -122,7 +123,10 @@ def linearise(
     driven = tuple(varying_position(layout, path) for path in inputs)
     selection = choose(layout, outputs, None) if outputs else None
     if selection is not None and selection.measures:
-        raise ValueError("A linear model has no frequency of a bus. Use its `voltage_angle`.")
+        raise ValueError(
+            "A linear model has no frequency of a bus. Use the bus's `voltage_angle` as the "
+            "output instead."
+        )
     idle = [] if with_frame else names[layout.tallies].tolist()
     mass, jacobian = _jacobian(layout, driven, selection, start(system))
     if is_known(jacobian):

@@ -26,16 +26,18 @@ ELECTROMECHANICAL = (0.1, 2.5)  # Hz
 
 
 class Modes(eqx.Module):
-    """The modes of a linearised system, with the rightmost first.
+    """The modes of a linearised system, sorted with the largest real part first.
 
-    There is one for each state of its `StateSpace`. Without an ideal source one is zero, since
-    turning every angle alike changes nothing. Only the eigenvalues have derivatives.
+    There is one mode for each state of the system's `StateSpace`. Without an ideal source, one
+    eigenvalue is zero, because adding the same amount to every angle changes nothing. Only the
+    eigenvalues have derivatives.
 
     Attributes:
         eigenvalues: In 1/s.
-        participation: The share of each of `states` in each mode: the magnitude of the product of
-            the left and right eigenvectors, scaled to sum to 1.
-        shapes: The swing of each of `signals` in each mode, scaled so that the largest is 1.
+        participation: The participation factor of each of `states` in each mode: the magnitude of
+            the product of the left and right eigenvectors, scaled to sum to 1.
+        shapes: The complex amplitude of each of `signals` in each mode, scaled so that the largest
+            is 1.
         signals: The frequencies of the machines and of the grid-forming units.
     """
 
@@ -47,7 +49,7 @@ class Modes(eqx.Module):
 
     @property
     def frequency(self) -> Float[Array, " modes"]:
-        """Of each mode's oscillation, Hz."""
+        """The frequency of each mode's oscillation, Hz."""
         return abs(self.eigenvalues.imag) / (2 * np.pi)
 
     @property
@@ -69,7 +71,8 @@ class Modes(eqx.Module):
     ) -> Float[Array, ""]:
         """Return the least damping ratio in a band of frequencies, Hz, or 1 if no mode is in it.
 
-        With `smooth`, the modes within about that much of the least count too, as in `nadir`.
+        With `smooth`, the result is a smooth minimum, as in `nadir`: modes whose damping ratio is
+        within about `smooth` of the lowest contribute too.
         """
         check_positive(smooth=smooth)
         inside = self.within(band)
@@ -79,12 +82,13 @@ class Modes(eqx.Module):
         """Return a row for each mode in a band, Hz, with the least damped first.
 
         The index is the position in `eigenvalues`. `states` and `participation` are those of the
-        three states that take most part, and `shape` names the units that swing against each other.
+        three states with the largest participation factors, and `shape` names the units that swing
+        against each other.
         """
         return mode_table(self, band)
 
     def plot(self, mode: int | None = None, band: Band = ELECTROMECHANICAL) -> "Figure":
-        """Return a figure of a band's modes, and of one's shape and participation.
+        """Plot the modes in a frequency band, with the shape and participation of one of them.
 
         `mode` is a position in `eigenvalues`; by default, the least damped in the band.
         """
@@ -101,8 +105,8 @@ class Modes(eqx.Module):
 def modes(system: System) -> Modes:
     """Linearise at the steady state and find all modes, for up to 12,000 unknowns.
 
-    It works under `jit`, `vmap`, `grad` and `jvp`, where there is also an eigenvalue of -1e12 for
-    each algebraic unknown.
+    It works under `jit`, `vmap`, `grad` and `jvp`, and the result then has an extra eigenvalue of
+    -1e12 for each algebraic unknown.
     """
     layout = system._layout
     signals = (*frequency_signals(layout, "machine"), *frequency_signals(layout, "forming"))

@@ -110,18 +110,20 @@ def _played(case: Case, g: Generator, options: dict[str, Any], terminal: Termina
 def playback(
     case: Case, unit: str, measured: Solution, *, steady: float = 0.0, **options: Any
 ) -> Playback:
-    """Return a model of one unit, into which its measured terminal voltage is played.
+    """Return a model of one generating unit, driven by its measured terminal voltage.
 
     The voltage is linear between samples, and jumps at the recording's `event_times`. Nothing else
     of the network is used.
 
     Args:
-        case: It gives the unit's model and rating, the base power and the nominal frequency.
+        case: The case that supplies the unit's model and rating, the base power and the nominal
+            frequency.
         unit: The generator's name.
-        measured: A recording that starts at rest. It holds `voltage_magnitude` and `voltage_angle`
-            of the unit's bus, and the unit's `active_power` and `reactive_power`, named and
-            scaled as `simulate` gives them. The powers serve only to find the start.
-        steady: For how long the recording is at rest, s. The starting voltage, powers and
+        measured: A recording that starts in steady state. It must hold `voltage_magnitude` and
+            `voltage_angle` of the unit's bus, and the unit's `active_power` and `reactive_power`,
+            named and scaled as `simulate` gives them. The powers are used only for the initial
+            conditions.
+        steady: How long the recording stays in steady state, s. The starting voltage, powers and
             frequency are averaged over that time. With 0, frequency starts at nominal.
         options: For `Case.build`, such as `limits="widen"`.
     """
@@ -132,8 +134,8 @@ def playback(
         raise ValueError(f"Name one generator that has a dynamic model, which {unit!r} is not.")
     if g.remote_bus not in (None, g.bus):
         raise ValueError(
-            f"{g.name!r} measures bus {g.remote_bus}, and only its own voltage can be played. "
-            "Calibrate it within the whole system."
+            f"{g.name!r} measures bus {g.remote_bus}, but playback supplies only the unit's own "
+            "terminal voltage. Calibrate it within the whole system."
         )
     names = [f"bus_{g.bus}.voltage_{x}" for x in ("magnitude", "angle")]
     names += [f"{g.name}.{x}_power" for x in ("active", "reactive")]

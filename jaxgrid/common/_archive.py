@@ -86,7 +86,7 @@ def _check_entries(path: str | os.PathLike[str]) -> None:
                     np.lib.format.read_magic(file)
                     shape, _, dtype = np.lib.format.read_array_header_1_0(file)
                 except ValueError:
-                    raise TypeError(f"{entry.filename} is no array") from None
+                    raise TypeError(f"{entry.filename} is not an array") from None
                 if dtype.hasobject:
                     raise ValueError(f"{entry.filename} holds Python objects, which are never read")
                 if file.tell() + math.prod(shape) * dtype.itemsize != entry.file_size:
@@ -112,5 +112,5 @@ def opened(path: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any], Any]]
         if type(error) is ValueError:
             raise ValueError(f"Cannot load {path}: {error}.") from error
         raise ValueError(
-            f"Cannot load {path}: it is damaged or is no saved model ({error}). Save it again."
+            f"Cannot load {path}: it is damaged or is not a saved model ({error}). Save it again."
         ) from error

@@ -26,10 +26,10 @@ if jax.__version_info__ < (0, 11):  # Later versions lack the older, quicker cod
 
 
 def speed_up_compiles(cache: str | os.PathLike[str] | None = "~/.cache/jaxgrid") -> None:
-    """Keep traced and compiled programs for later processes. Call it before the first computation.
+    """Cache compiled code on disk for later processes. Call it before the first computation.
 
-    With JAX 0.10 it also chooses a CPU's quicker code generator for everything, which jaxgrid
-    otherwise does only outside `jit`.
+    With JAX 0.10 it also selects the CPU code generator that compiles faster, for all JAX code.
+    Otherwise jaxgrid selects that one only for calls outside `jit`.
 
     Args:
         cache: The cache's folder, unless JAX has been given one already; `None` for no cache.

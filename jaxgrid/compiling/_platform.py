@@ -12,8 +12,8 @@ _chosen: Any = jax.make_user_context(None)  # It is part of the key of JAX's cac
 def for_platform(platform: str) -> AbstractContextManager[Any]:
     """Return a context in which the solver is traced for `"cpu"`, `"gpu"` or `"tpu"`.
 
-    The solver otherwise suits JAX's default device. Every choice runs on every device with the same
-    results, but only the right one is fast. Use this around `jax.export` for another platform.
+    By default the solver is arranged for JAX's default device. Each variant gives the same results
+    on every device, but is fast only on its own. Use this around `jax.export` for another platform.
     """
     if platform not in _PLATFORMS:
         raise ValueError(f"The platform is {platform!r}, but must be one of {_PLATFORMS}.")

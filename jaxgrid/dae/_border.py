@@ -76,8 +76,8 @@ class SparseBorder:
         levels, tail = eliminate(n, len(pairs), (node[clique].tolist() for clique in cliques))
         if len(tail) > _MAX_TAIL:
             raise ValueError(
-                f"The network has {len(tail)} buses that are densely meshed or regulated from "
-                f"afar, and the limit is {_MAX_TAIL}."
+                f"The network has {len(tail)} buses that are densely meshed or remotely "
+                f"regulated, and the limit is {_MAX_TAIL}."
             )
         order = [*(pivot for level in levels for pivot in level), *tail]
         rank, self.n_nodes, self.n_pivots = np.argsort(order), n, n - len(tail)

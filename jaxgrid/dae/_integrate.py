@@ -52,12 +52,12 @@ def integrate(
 ) -> tuple[Float[Array, "times saved"], Report]:
     """Solve a DAE from `ts[0]` and sample it at `ts`.
 
-    Derivatives in `dae`, its breaks, `y0` and `ts` work in both modes. So do second derivatives,
-    unless `f` or `stop` closes over a traced value. A solve that fails holds its last state, and
-    its derivatives are zero.
+    Forward- and reverse-mode derivatives work with respect to `dae`, its breaks, `y0` and `ts`. So
+    do second derivatives, unless `f` or `stop` closes over a traced value. A solve that fails holds
+    its last state, and its derivatives are zero.
 
     Args:
-        dae: The equations. A sample at a break is from before it.
+        dae: The equations. A sample at the time of a break has the value from just before it.
         y0: The state at `ts[0]`. Its algebraic entries are only a guess.
         ts: Times that never decrease.
         solver: `Kvaerno5()` by default.
@@ -69,7 +69,7 @@ def integrate(
         max_steps: The solve fails after this many steps, rejected ones included.
         saved: Positions of the unknowns to return; all by default.
         stop: A pytree, such as a `jax.tree_util.Partial`, that is called with `t` and `y` after
-            each step. Once it is true the solve ends, and is not `ok`.
+            each step. Once it returns true, the solve ends, and is not `ok`.
         guards: Events that the state triggers. Derivatives include the shifts of their times.
     """
     plan = Plan(solver or Kvaerno5(), max_steps, tuple(range(len(y0))) if saved is None else saved)

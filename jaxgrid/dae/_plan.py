@@ -64,11 +64,11 @@ class Settings(NamedTuple):
 
 @returned
 class Report(NamedTuple):
-    """How a solve went.
+    """The outcome of a solve, and the solver's statistics.
 
     Attributes:
         ok: Whether it reached the last time.
-        exhausted: Whether it stopped for lack of steps.
+        exhausted: Whether it stopped because it reached `max_steps`.
         stopped: Whether `stop` ended it.
         t: The time reached.
         worst: The unknown with the largest error or residual in the last step tried.
@@ -77,9 +77,9 @@ class Report(NamedTuple):
         rejected: Rejected steps.
         factorisations: Factorisations in accepted steps.
         iterations: Newton iterations in accepted steps.
-        acted: With `guards`, when each acted, or infinity; and with their `repeats`, a row for each
-            turn. It has derivatives.
-        chatter: With `guards`, the one that acted too often, or -1.
+        acted: The time at which each of `guards` acted, or infinity. With `repeats`, there is a row
+            for each repetition. These times have derivatives.
+        chatter: The index of the guard that acted too often, or -1.
     """
 
     ok: Flag

@@ -22,11 +22,14 @@ class Guards(eqx.Module):
 
     Attributes:
         g: A function of `t`, `y` and the DAE's `args` that gives a vector.
-        delay: One time for all guards, or one for each. So are `lag` and `memory`.
-        lag: From a guard's acting to its switch, which nothing can stop by then.
-        memory: A guard that drops out keeps the time on its timer for this long.
+        delay: The pick-up time. Like `lag` and `memory`, it is one time for all guards, or one for
+            each.
+        lag: The time from when a guard acts until the equations switch. Nothing can cancel the
+            switch during this time.
+        memory: How long a guard that has dropped out keeps its timer's value before it resets.
         repeats: With 0, a guard is latched once it has acted. Otherwise it may act this many more
-            times, each after dropping out. Once more is chatter, and ends the solve.
+            times, each after dropping out. Acting again after that counts as chatter, and ends the
+            solve.
     """
 
     g: Callable[[Scalar, Vector, Any], Array] = eqx.field(static=True)

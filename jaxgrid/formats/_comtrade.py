@@ -28,7 +28,9 @@ def _parts(path: Path) -> tuple[bytes, bytes]:
     _, *split = _SECTION.split(read_bytes(path), maxsplit=4)
     sections = {kind.upper(): body for kind, body in zip(split[::3], split[2::3], strict=True)}
     if not {b"CFG", b"DAT"} <= set(sections):
-        raise ValueError(f"{path} lacks the line '--- file type: CFG ---', or that for its DAT.")
+        raise ValueError(
+            f"{path} lacks the line '--- file type: CFG ---', or the corresponding line for DAT."
+        )
     return sections[b"CFG"], sections[b"DAT"]
 
 

@@ -65,12 +65,13 @@ def read_contingencies(
 ) -> dict[str, list[AbstractEvent]]:
     """Read a CSV file of up to 512 MB, and return the dict that `screen` takes.
 
-    Each row is an event. Rows with one `name` make a contingency, and an empty `name` repeats the
-    one above. `event` is the name of a class such as `LineFault`, `target` is its first argument,
-    and each further column is one of its arguments, such as `at`, `clear` or `kind`. An empty cell
-    takes the default, and a column `note` is not read.
+    Each row is an event. Rows with the same `name` form one contingency, and an empty `name`
+    repeats the one above. `event` is the name of a class such as `LineFault`, `target` is its first
+    argument, and each further column is one of its arguments, such as `at`, `clear` or `kind`. An
+    empty cell takes the default, and a column `note` is ignored.
 
-    Commas, tabs or semicolons may part the cells. With the last two, a decimal comma is read too.
+    Commas, tabs or semicolons may separate the cells. With tabs or semicolons, numbers may have a
+    decimal comma.
     """
     path = Path(path)
     text = read_text(path, encoding)

@@ -123,7 +123,9 @@ class Draft:
                 self.note(_OWN_BUS, g.name)
             if first.setdefault(regulated_bus(g), g.v_set) != g.v_set:
                 g = replace(g, v_set=first[regulated_bus(g)])
-                self.note("these take the set-point of the first unit to regulate the bus", g.name)
+                self.note(
+                    "these take the set-point of the first unit that regulates the same bus", g.name
+                )
             self._records["generators"][i] = g
 
     def finish(self) -> Case:

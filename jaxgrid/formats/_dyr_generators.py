@@ -96,7 +96,7 @@ class GeneratorBuilder:
         if head.layout.slot == "generator" or ideal or source.rt < 0 or source.xt <= 0:
             raise head.record.error(
                 f"this {head.model} cannot take the step-up transformer (RT, XT) in the .raw "
-                f"record of {g.name}. Make that a transformer of the network."
+                f"record of {g.name}. Model it as a separate transformer in the network."
             )
         return {"transformer": d.StepUp(source.rt, source.xt, source.ratio)}
 

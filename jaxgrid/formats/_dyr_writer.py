@@ -78,7 +78,7 @@ def _patched(
     mark = data.removesuffix(whole.encode(codec))
     if len(mark) > 4:
         raise ValueError(
-            f"{original} would not stay as it is in {codec}. Name another `encoding=`."
+            f"{original} cannot be copied unchanged in {codec}. Name another `encoding=`."
         )
     lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|\Z)", whole)
     layouts = LAYOUTS | {record.model: record.layout for record in wanted}
@@ -113,16 +113,19 @@ def write_dyr(
     original: str | os.PathLike[str] | None = None,
     encoding: str | None = None,
 ) -> None:
-    """Write the models and the relays. An old file is replaced only once the new one is whole.
+    """Write a case's dynamic models and relays to a PSS/E `.dyr` file.
 
-    Source impedances, step-up transformers and a DC line's own data belong to the `.raw` file.
+    An existing file is replaced only after the new one is complete. Source impedances, step-up
+    transformers and a DC line's own data belong to the `.raw` file.
 
     Args:
-        case: Its models must be PSS/E's, or your own diagrams that have a `slot`.
+        case: The case to write. Its models must be PSS/E's, or your own diagrams that have a
+            `slot`.
         params: New values by path, such as a calibration's.
-        original: The `.dyr` file that the case came from. Every byte of it is kept except the
-            values that differ, so its comments and the records that the case lacks stay.
-        encoding: That of `original`, as in `read`; without one, that to write, by default UTF-8.
+        original: The `.dyr` file that the case came from. It is copied byte for byte except for the
+            values that differ, so its comments and any records that the case lacks are preserved.
+        encoding: The text encoding of `original`, as in `read`. Without `original`, the encoding to
+            write, by default UTF-8.
     """
     if original is None and case.unsupported_models:
         raise ValueError(

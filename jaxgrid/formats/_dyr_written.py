@@ -96,7 +96,10 @@ def records_of(g: Any) -> Iterator[Written]:
     if not isinstance(g, Generator) or getattr(unit, "slot", None) == "generator":
         slot = {Load: "load", Unit: "hvdc", Generator: "generator"}.get(type(g), "")
         if getattr(unit, "slot", None) != slot:
-            raise ValueError(f"A .dyr file cannot hold the model of {g.name!r}. Take it off.")
+            raise ValueError(
+                f"A .dyr file cannot hold the model of {g.name!r}. Remove that model from the "
+                "generator."
+            )
         yield _diagram(g, slot, {slot: unit})
         return
     if type(unit) is d.IdealSource:

@@ -24,15 +24,17 @@ def read(
 ) -> Case:
     """Read a network, and optionally its dynamic models, from files of up to 512 MB.
 
-    A fault in a file raises a `ValueError` with its line. Whatever the reader has to change, skips
-    or cannot model is named in a warning.
+    A mistake in a file raises a `ValueError` that gives the line number. A warning lists everything
+    that the reader changes, skips or cannot model.
 
     Args:
         path: A PSS/E `.raw` file of revision 23 or 30 to 36, or a MATPOWER `.m` file.
         dyr: A PSS/E `.dyr` file, or several. A later file's record replaces an earlier one's for
             the same unit and slot.
-        encoding: That of the files, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
-        models: Your own subclasses of `devices.AbstractDiagram`, whose records it is to read too.
+        encoding: The text encoding of the files, if it is not UTF-8, UTF-16, UTF-32 or
+            Windows-1252.
+        models: Your own subclasses of `devices.AbstractDiagram`, so that their `.dyr` records are
+            read too.
     """
     path = Path(path)
     if path.suffix.lower() not in _READERS:

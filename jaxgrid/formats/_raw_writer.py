@@ -78,7 +78,7 @@ def _expressible(case: Case, revision: int, notes: list[str]) -> Case:
     """Return the case with what the format lacks put in other terms, or refuse it."""
     for unit in (unit for unit in case.units if unit.line is None):
         raise ValueError(
-            f"A .raw file has no record for {unit.name!r}. Remove it, or make it loads."
+            f"A .raw file has no record for {unit.name!r}. Remove it, or replace it with loads."
         )
     for record in (r for r in (*case.generators, *case.loads) if len(r.id) > 2):
         raise ValueError(f"{record.name!r} has an id of more than 2 characters. Shorten it.")
@@ -146,10 +146,11 @@ def write_raw(
     flow: PowerFlow | None = None,
     unsupported: Literal["error", "drop"] = "error",
 ) -> None:
-    """Write a solved network, in Windows-1252. `write_dyr` writes the models that go with it.
+    """Write a solved network to a PSS/E `.raw` file, in the Windows-1252 encoding.
 
-    A warning names whatever has to be put in other terms. The names and the interchanges of areas,
-    and the taps of three-winding transformers, are not kept.
+    Use `write_dyr` for the dynamic models. A warning lists everything that has to be converted to
+    fit the format. The names and the interchanges of areas, and the taps of three-winding
+    transformers, are not kept.
 
     Args:
         flow: The solution to store. By default it is `power_flow(case)`, so give one if you solve

@@ -178,28 +178,29 @@ def read_record(
 ) -> Record:
     """Read measurements from CSV, or from COMTRADE (`.cfg` or `.cff`), of up to 512 MB.
 
-    Where a file can be read in two ways, the error names the argument that settles it. COMTRADE's
-    secondary values are converted to primary ones.
+    If a file is ambiguous, the error tells you which argument to give. COMTRADE's secondary values
+    are converted to primary ones.
 
     Args:
         path: The file.
         outputs: Columns by name, pattern or position from 0. Under several header rows, a name is
             its cells joined by blanks, such as `"Sub:2:Ln:2 F"`.
-        inputs: Likewise.
+        inputs: The input columns, chosen in the same way.
         dt: The sampling step, s. It is needed only if the file has no time column.
-        time: The time column, or a date and a time column. `True` looks for them, and `False`
-            takes the rows as evenly spaced.
+        time: The time column, or a date and a time column. `True` detects them, and `False` takes
+            the rows as evenly spaced.
         gaps: What to do about lost rows and missing values: raise, or mark them in `Record.valid`.
-        missing: Values that stand for a dropout, such as `[-9999]`. By default, an exact zero in
-            an output that otherwise stays in a narrow band far from it, as a frequency does.
-        decimal: The decimal mark, where the numbers leave it open.
-        unwrap: Whether to take the jumps of a full turn out of what is plainly an angle; or the
-            columns to take them out of.
+        missing: Values that stand for a dropout, such as `[-9999]`. By default, an exact zero
+            counts as a dropout if the output otherwise stays in a narrow band far from zero, as a
+            frequency does.
+        decimal: The decimal mark, if the numbers in the file are ambiguous.
+        unwrap: Whether to remove jumps of a full turn from the columns that are clearly angles.
+            Alternatively, a list of the columns to unwrap.
         separator: The character between cells. By default a tab, `;`, `|`, `,` or blanks.
         header: How many lines come before the data, the columns' names included; 0 for none.
-        time_unit: Of a time column of plain numbers: a name such as `"ms"` or `"days"`, the length
-            of a tick in seconds, or `"hhmmss"` for times of day such as 100100.
-        encoding: The file's, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
+        time_unit: The unit of a time column of plain numbers: a name such as `"ms"` or `"days"`,
+            the length of a tick in seconds, or `"hhmmss"` for times of day such as 100100.
+        encoding: The file's text encoding, if it is not UTF-8, UTF-16, UTF-32 or Windows-1252.
     """
     path = Path(path)
     if gaps not in ("error", "mask") or decimal not in (None, ".", ","):
@@ -249,8 +250,8 @@ def read_record(
             column[:] = smooth
         else:
             warnings.warn(
-                f"{heading.name!r} of {path} jumps as an angle may, but has no unit and is left as "
-                "it is. List it in `unwrap=` if it is one, or pass `unwrap=False`.",
+                f"{heading.name!r} of {path} jumps as an angle may, but has no unit and is left "
+                "as it is. List it in `unwrap=` if it is an angle, or pass `unwrap=False`.",
                 stacklevel=2,
             )
     valid = np.asarray(np.isfinite(table).all(axis=1))

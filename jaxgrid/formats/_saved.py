@@ -19,7 +19,7 @@ def save(
 ) -> None:
     """Write a learned model, a `Solution`, a run's `final` or the result of `screen`.
 
-    An old file is replaced only once the new one is whole.
+    An existing file is replaced only after the new one is complete.
     """
     if type(model).__name__ not in _READERS:
         raise ValueError(
@@ -41,7 +41,8 @@ def save(
 def load(path: str | os.PathLike[str], *, known: Any = None) -> Any:
     """Return what `save` wrote, of up to 8 GB.
 
-    A file holds no code, so a `GreyBox` needs `known`: your module again, with any values.
+    A saved file holds no code. To load a `GreyBox`, pass your module of known equations again as
+    `known`; its parameter values do not matter.
     """
     with opened(path) as (header, arrays):
         if header["kind"] == "checkpoint":

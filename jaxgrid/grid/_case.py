@@ -26,14 +26,16 @@ class Case(CaseRecords):
     Attributes:
         branches: Lines and transformers.
         units: Equipment that is none of the other kinds, such as a DC link.
-        relays: Those of a `.dyr` file. They act in every run of the system that is built.
+        relays: The relays from a `.dyr` file. They act in every run of the system that is built.
         base_power: The system base, MVA.
         frequency: The nominal frequency, Hz.
-        initial_frequency: That of the steady state, Hz, if it is not the nominal one.
-        sharing: The units that regulate from one bus share its reactive power, and on a slack bus
-            its active power, by `"rating"`, or by `"dispatch"` as in PSS/E: in proportion to `|p|`.
+        initial_frequency: The frequency of the initial steady state, Hz, if it is not the nominal
+            one.
+        sharing: How the regulating units on one bus share its reactive power and, on a slack bus,
+            its active power: by `"rating"`, or by `"dispatch"`, which is in proportion to `|p|` as
+            in PSS/E.
         unsupported: Equipment of the source file that is in service and has no model here.
-        unsupported_models: Likewise for the records of a `.dyr` file, by name and count.
+        unsupported_models: The models in a `.dyr` file that jaxgrid lacks, by name and count.
     """
 
     def build(
@@ -49,23 +51,28 @@ class Case(CaseRecords):
         taps: bool = False,
         switched_shunts: bool = False,
     ) -> System:
-        """Return the `System` of everything in service, having checked that it can start at rest.
+        """Return the `System` of all equipment in service, and check its initial steady state.
 
         Args:
-            loads: What each load without a model holds constant after the power flow, or the
-                exponent of its voltage. A pair gives that of active and of reactive power.
-            lines: With `"dynamic"`, line currents and the voltages of charged buses are states.
+            loads: How loads without a model depend on voltage in a run: the quantity that they hold
+                constant, or a voltage exponent. Give a pair to treat active and reactive power
+                differently.
+            lines: With `"dynamic"`, line currents and the voltages of buses with line charging are
+                states.
             unmodelled: With `"load"`, a generator without a model is a negative load, and a
                 `Unit` without one keeps the admittances that the power flow gives it.
-            unsupported: With `"drop"`, what `self.unsupported` and `self.unsupported_models` name
-                is left out.
-            limits: With `"widen"`, a limit that a unit would start outside is moved to where it
-                starts, in every run. A warning names those of the case as it stands.
+            unsupported: With `"drop"`, the equipment listed in `self.unsupported` and
+                `self.unsupported_models` is left out.
+            limits: With `"widen"`, any limit that a unit's initial state violates is moved to that
+                initial value, in every run. A warning lists the limits that this affects with the
+                case's present values.
             reactive_limits: Whether a generator that the power flow takes to a reactive limit is
-                built with that `q` in place of its `v_set`.
-            low_voltage: With `"impedance"`, a load behaves as a constant impedance below 0.5 pu
-                for current and 0.7 pu for power. With `"psse"` it follows PSS/E's curves.
-            taps: With `switched_shunts`, as in `power_flow`. They stay fixed in a run.
+                built with `q` fixed at that limit, instead of regulating to its `v_set`.
+            low_voltage: With `"impedance"`, a constant-current load behaves as a constant impedance
+                below 0.5 pu, and a constant-power load does so below 0.7 pu. With `"psse"`, loads
+                follow PSS/E's curves.
+            taps: As in `power_flow`, and so is `switched_shunts`. Taps and shunts stay fixed during
+                a run.
         """
         options = Options(
             loads, lines, unmodelled, unsupported, limits, reactive_limits, low_voltage
@@ -87,21 +94,21 @@ class Case(CaseRecords):
         number: int | None = None,
         id: str | None = None,
     ) -> "Case":
-        """Return a copy with a converter plant that has typical values. They are no real plant's.
+        """Return a copy with a new converter plant, whose values are typical, not a real plant's.
 
-        The plant is one generator on a new bus, behind one transformer of 0.12 pu that stands for
-        its collector system too. It is rated for a power factor of 0.9, and starts at unity. Its
-        REPCA1 regulates the voltage at `bus`. The slack bus gives way to it, unless you first
-        lower other units with `shift_generation`.
+        The plant is one generator on a new bus, behind one transformer of 0.12 pu that also
+        represents its collector system. It is rated for a power factor of 0.9, and starts at unity
+        power factor. Its REPCA1 regulates the voltage at `bus`. The slack bus reduces its output to
+        make room for the plant, unless you first lower other units with `shift_generation`.
 
         Args:
             kind: `"solar"` (REGCA1, REECA1), `"wind"` (those and WTDTA1) or `"storage"` (REGCA1,
                 REECC1).
             bus: The number of the bus that it connects to.
-            mw: Its capacity.
-            output: What it gives at the start, MW: its capacity, and nothing for storage.
-            number: That of the new bus; by default, one more than the highest.
-            id: The generator's: `"PV"`, `"WT"` or `"ES"` by default, so `"gen_*_PV"` names it.
+            mw: The plant's capacity, MW.
+            output: Its initial output, MW. The default is its capacity, or zero for storage.
+            number: The number of the new bus; by default, one more than the highest.
+            id: The generator's id: `"PV"`, `"WT"` or `"ES"` by default, so `"gen_*_PV"` names it.
         """
         return self.add(*plant_records(self, kind, bus, mw, output, number, id))
 
@@ -111,8 +118,8 @@ class Case(CaseRecords):
             return self, {}
         if self._is_traced():
             raise ValueError(
-                "Taps and shunts move in steps, which have no derivative. Settle them first, with "
-                "`case.set(jg.power_flow(case, taps=True).adjusted)`."
+                "Taps and shunts move in steps, which have no derivative. Fix their positions "
+                "first, with `case.set(jg.power_flow(case, taps=True).adjusted)`."
             )
         grid = supported(self, "drop")
         moved = settled_regulators(grid, topology_of(grid, self.sharing), taps, shunts, limits)

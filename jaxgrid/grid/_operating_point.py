@@ -41,19 +41,22 @@ def power_flow(
 
     Args:
         grid: A case, which needs no dynamic models, or a system. The result is differentiable, to
-            any order, in the values that `set` has given either.
-        reactive_limits: Whether a case's generators give up their voltage at `q_min` or `q_max`.
-            Those on slack buses never do.
+            any order, with respect to values that you change with `case.set` or `system.set`.
+        reactive_limits: Whether a case's generators stop regulating voltage when they reach `q_min`
+            or `q_max`. Those on slack buses never do.
         unsupported: With `"drop"`, the equipment in a case's `unsupported` is left out.
         throw: If false, a failure gives `ok` false and the starting voltages instead of an error.
-        taps: Whether the transformers that have a `regulation` move until they hold their bands.
-            Likewise `switched_shunts`. The result's `adjusted` has their new values.
+        taps: Whether the transformers that have a `regulation` adjust their taps until the
+            regulated quantity is within its band. `switched_shunts` does the same for shunts. The
+            result's `adjusted` has the new values.
     """
     if not isinstance(grid, Case):
         if reactive_limits:
             raise ValueError("A system has no limits. Use `case.build(reactive_limits=True)`.")
         if taps or switched_shunts:
-            raise ValueError("A system's taps and shunts are fixed. Give `case.build` this option.")
+            raise ValueError(
+                "A system's taps and shunts are fixed. Pass this option to `case.build` instead."
+            )
         grid._check_single("`power_flow`")
         return _solved(grid._layout.topology, *grid._flow_inputs(), throw)
     grid, adjusted = grid._regulated(taps, switched_shunts, reactive_limits)

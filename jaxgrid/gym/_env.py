@@ -16,17 +16,20 @@ Events = Sequence[AbstractEvent]
 
 
 class GridEnv(gymnasium.Env[np.ndarray, np.ndarray]):
-    """Episodes of a `Stepper`. Actions and observations are arrays, in the stepper's order.
+    """A `Stepper` as a Gymnasium environment, with arrays in the stepper's order.
 
     An episode is truncated at `duration`. It terminates if the run fails or passes the stepper's
-    `max_angle`. Its last reward then counts for each period that is left, so failing saves nothing.
+    `max_angle`. The last reward is then counted once for every remaining period, so that an agent
+    cannot avoid penalties by failing early.
 
     Args:
         stepper: Gives the system, the period, the actions and the observations.
-        reward: From the observations and the offsets by path, after each period.
+        reward: A function that returns the reward after each period. It takes two dicts: the
+            observations and the actions' offsets, by path.
         limit: The offset that an action of 1 stands for: one number, or one for each action.
-        duration: Of an episode, s.
-        events: A list, or a function that draws one from a NumPy random generator.
+        duration: The length of an episode, s.
+        events: A list of events, or a function that draws such a list from a NumPy random
+            generator.
     """
 
     def __init__(
@@ -69,7 +72,7 @@ class GridEnv(gymnasium.Env[np.ndarray, np.ndarray]):
         return self._observed(seen), {"t": float(state.t)}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        """Run one period. An action is cut off at -1 and 1."""
+        """Run one period. Each action is clipped to the range from -1 to 1."""
         if self._state is None or not self._left:
             raise gymnasium.error.ResetNeeded("No episode is under way. Call `reset`.")
         if np.shape(action) != self.action_space.shape:

@@ -29,7 +29,7 @@ def series_of(sol: Any, outputs: Patterns) -> tuple[tuple[str, ...], np.ndarray,
         raise ValueError("Export a solution outside `jit`, `vmap` and `grad`.")
     if failed := np.flatnonzero(~np.asarray(sol.ok)).tolist():
         which = f"The scenarios {failed[:20]} are" if sol.ok.ndim else "The solution is"
-        warnings.warn(f"{which} not ok, so those values are not to be trusted.", stacklevel=4)
+        warnings.warn(f"{which} not ok, so the exported values are unreliable.", stacklevel=4)
     names, count = select(outputs, sol.names, "output"), sol.ts.shape[-1]
     values = np.asarray(sol[names]).reshape(-1, len(names), count)
     return names, np.asarray(sol.ts).reshape(-1, count), values

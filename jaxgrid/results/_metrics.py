@@ -100,8 +100,9 @@ def nadir(
         sol: A solution.
         signals: Frequencies in pu. By default, the speeds in `sol` of the synchronous machines.
             Units that trip are left out.
-        smooth: In Hz. The result is then the mean of all samples `f` with the weights
-            `exp(-f / smooth)`, whose gradient does not jump when another dip becomes the lowest.
+        smooth: A smoothing width in Hz, for optimisation. The result is then the mean of all
+            samples `f` with the weights `exp(-f / smooth)`, whose gradient does not jump when
+            another dip becomes the lowest.
     """
     check_positive(smooth=smooth)
     return _measure(_lowest, sol, signals, sol.frequency, smooth)
@@ -123,8 +124,9 @@ def rocof(
     """Return the steepest rate of change of frequency, Hz/s, with its sign.
 
     It is the largest `(f(t + window) - f(t)) / window` in magnitude, with `f` linear between the
-    samples. `window` is in seconds. `signals` is as in `nadir`, and so is `smooth`, in Hz/s.
-    A run that is not `ok` gets that of a fall from nominal frequency to zero within the window.
+    samples. `window` is in seconds. `signals` and `smooth` work as in `nadir`, with `smooth` in
+    Hz/s. A run that is not `ok` gets the rate of a fall from nominal frequency to zero within the
+    window.
     """
     check_positive(smooth=smooth)
     if is_known(window, sol.ts):
@@ -164,13 +166,15 @@ def settling_time(
 ) -> Float[Array, "*batch"]:
     """Return the time from the first event until the mean frequency has settled, s.
 
-    That is the last sample more than `band` (pu; the default is 20 mHz at 60 Hz) from the final
-    value. With no event it counts from the start. `signals` is as in `nadir`. A run that is not
-    `ok` gets all the time up to the last sample.
+    The frequency has settled after the last sample that is more than `band` (pu; the default is 20
+    mHz at 60 Hz) from the final value. With no event, the time is counted from the start of the
+    run. `signals` is as in `nadir`. A run that is not `ok` is taken to settle only at the last
+    sample.
 
-    It moves in jumps, so its gradient is zero. With `smooth`, such as 0.2, the edge of the band is
-    blurred by that share of it: each moment counts by `1 / (1 + (band / e) ** (1 / smooth))`, where
-    `e` is the largest distance still to come.
+    The result changes in whole samples, so its gradient is zero. With `smooth`, such as 0.2, the
+    edge of the band is blurred by that fraction of `band`. Each moment then has the weight
+    `1 / (1 + (band / e) ** (1 / smooth))`, where `e` is the largest deviation from the final value
+    from that moment on.
     """
     check_positive(band=band, smooth=smooth)
     return _measure(_settled, sol, signals, band, smooth)

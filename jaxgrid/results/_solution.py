@@ -93,24 +93,25 @@ def check_times(ts: ArrayLike | Sequence[float]) -> Float[Array, " times"]:
 
 
 class Solution(eqx.Module):
-    """Named time series. `sol["gen_1_1.speed"]` is one, and `sol["gen_*.speed"]` a stack.
+    """Named time series. `sol["gen_1_1.speed"]` gives one, and `sol["gen_*.speed"]` several.
 
     Time is the last axis; `vmap` adds its axes in front.
 
     Attributes:
         ts: The sample times, s.
-        ok: False if the run failed, or if a surrogate was asked outside what it was fitted on.
-            `reason` says which.
+        ok: False if the run failed, or if a surrogate was used outside its training range. `reason`
+            says which.
         lost_synchronism: Whether it ended early by passing the `max_angle` given to `simulate`.
         frequency: The nominal frequency, Hz.
-        event_times: When each event was due, s.
+        event_times: The scheduled time of each event, s.
         machines: The names of the synchronous machines' speeds, which metrics use by default.
         online: For each of `machines`, whether it stays connected to the end.
-        step_times: The solver's accepted steps, padded by repeating the last; or `None`.
+        step_times: The times of the solver's accepted steps, padded by repeating the last; or
+            `None`.
         stats: The solver's counts of steps, factorisations and Newton iterations.
-        final: The `State` at the end of a simulation, from which another can go on; or `None`.
-        shed: The load that a simulation has lost by its end, to shedding or in an island with no
-            source, MW as at the start; or `None`.
+        final: The `State` at the end of a simulation, from which another can continue; or `None`.
+        shed: The load lost by the end of a simulation, through shedding or in an island with no
+            source, in MW at its initial value; or `None`.
     """
 
     ts: Float[Array, "*batch times"]
@@ -196,8 +197,8 @@ class Solution(eqx.Module):
         places = self._table.directory.places
         if isinstance(key, str) and is_bus_frequency(key) and not matches(key, places):
             raise UnknownNameError(
-                f"No output matches {key!r}. A run measures a bus's frequency when it is asked "
-                f"to, as in outputs=['*', {key!r}]."
+                f"No output matches {key!r}. A run measures a bus's frequency only when it is "
+                f"asked to, as in outputs=['*', {key!r}]."
             )
         found = tuple(places[name] for name in select(key, places, "output"))
         return _rows(self._table.blocks, found, isinstance(key, str) and not is_pattern(key))
@@ -210,12 +211,12 @@ class Solution(eqx.Module):
     def margin(self, *, smooth: float | None = None) -> Float[Array, "*batch relays"]:
         """Return how far each relay's threshold was from making it fire, in its signal's unit.
 
-        It is negative for one that fired, and is found from the samples, as a nadir is. A run that
-        is not `ok` has margins of -1.
+        The margin is negative for a relay that fired. Like a nadir, it is computed from the output
+        samples. A run that is not `ok` has margins of -1.
 
         Args:
-            smooth: In the signals' unit. The result is then a little less, and its gradient does
-                not jump when another dip becomes the nearest.
+            smooth: A smoothing width in the signals' unit. The margin is then a little smaller, and
+                its gradient does not jump when another dip becomes the nearest.
         """
         check_positive(smooth=smooth)
         return self.fired if self._history is None else _margins(self, smooth)
@@ -240,13 +241,13 @@ class Solution(eqx.Module):
         return dataframe(self, outputs)
 
     def to_csv(self, path: str | os.PathLike[str], outputs: Patterns = "*") -> None:
-        """Write `to_dataframe(outputs)` with every digit."""
+        """Write `to_dataframe(outputs)` to a CSV file, at full precision."""
         write_csv(dataframe(self, outputs), path)
 
     def to_comtrade(self, path: str | os.PathLike[str], outputs: Patterns = "*") -> None:
         """Write `path` with the endings `.cfg` and `.dat`, in the ASCII form of IEEE C37.111-1999.
 
-        Each value is kept to 3e-6 of its channel's range, and each time to 1 µs.
+        Each value is accurate to 3e-6 of its channel's range, and each time to 1 µs.
         """
         write_comtrade(self, path, outputs)
 
@@ -265,16 +266,17 @@ class Solution(eqx.Module):
 
         Args:
             outputs: Names or patterns. By default, frequencies and voltages, or only the criteria.
-            criteria: Each adds a panel with its limits, and with the signals that come nearest.
+            criteria: Planning criteria. Each adds a panel with its limits and the signals that come
+                nearest to them.
             against: Another run, whose signals of the same names are drawn dashed.
             labels: The names of the two runs in the legend.
-            worst: A panel with more than 8 signals names this many, those that move furthest. It
-                shows the range of all in grey.
+            worst: How many signals to label in a panel that has more than 8. Those that deviate
+                most are chosen, and the range of all is shaded grey.
         """
         return figure(self, outputs, criteria, against, labels, worst)
 
     def summary(self) -> str:
-        """Return a few lines on the run, and where its frequencies and voltages went furthest."""
+        """Return a short report of the run and of its extreme frequencies and voltages."""
         return Text(summary(self))
 
     def __repr__(self) -> str:

@@ -82,14 +82,14 @@ class Memory(NamedTuple):
 
 
 class State(eqx.Module):
-    """A grid at the end of a run: `sol.final`. Pass it as `initial=` to go on, or to `jg.save`.
+    """The state at the end of a run, `sol.final`. Continue from it with `initial=`, or save it.
 
-    It holds the unknowns, what events and inputs have changed, the events still to come, and
-    the relays with their timers.
+    It holds the values of all unknowns, the changes that events and inputs have made, the pending
+    events, and the relays with their timers.
 
     Attributes:
         t: The time, s.
-        ok: Whether the run reached its end. No run starts from a state that is not `ok`.
+        ok: Whether the run reached its end. A run cannot start from a state that is not `ok`.
     """
 
     t: Float[Array, "*batch"]

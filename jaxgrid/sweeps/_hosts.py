@@ -25,7 +25,9 @@ def own_share(table: Table, identity: bytes) -> Int[np.ndarray, " positions"]:
     if jax.process_count() == 1:
         return np.flatnonzero(table.codes == PENDING)
     if np.ptp(_from_all(np.frombuffer(identity, np.uint8)), axis=0).any():
-        raise ValueError("The hosts were given different scenarios. Give each of them all.")
+        raise ValueError(
+            "The hosts were given different scenarios. Give every host the full set of scenarios."
+        )
     left = np.flatnonzero((_from_all(table.codes) == PENDING).all(axis=0))
     return left[jax.process_index() :: jax.process_count()]
 

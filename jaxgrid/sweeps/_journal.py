@@ -82,7 +82,8 @@ class Journal:
                     yield from self._rows(database, about["results"])
             except sqlite3.DatabaseError as error:
                 raise ValueError(
-                    f"{file} is damaged ({error}). Delete it to rerun its part."
+                    f"{file} is damaged ({error}). Delete it, and the sweep will run the "
+                    "scenarios that it held again."
                 ) from None
 
     def _rows(self, database: sqlite3.Connection, results: list[Any]) -> Iterator[Rows]:

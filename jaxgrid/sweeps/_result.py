@@ -25,10 +25,11 @@ class SweepResult:
 
     Attributes:
         values: What the function returns, as NumPy arrays with the scenarios along a first axis.
-        status: For each scenario: `"ok"`; `"lost synchronism"` or `"voltage collapse"` if that
-            ended a `Solution` in its result; `"failed"` if one is not `ok` for another reason;
-            `"not finite"` if its result holds a NaN; or `"raised"`, and then its floats are NaN.
-            After Ctrl-C, so are those of a scenario that is `"pending"`.
+        status: The outcome of each scenario. It is `"ok"`; `"lost synchronism"` or
+            `"voltage collapse"` if a returned `Solution` ended for that reason; `"failed"` if one
+            is not `ok` for another reason; `"not finite"` if the result holds a NaN; `"raised"` if
+            the function raised an exception; or `"pending"` if Ctrl-C came before it finished. For
+            the last two, the floats in `values` are NaN.
         errors: Why each scenario failed or raised, by position.
     """
 

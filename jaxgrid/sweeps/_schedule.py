@@ -37,18 +37,20 @@ def sweep(
 ) -> SweepResult:
     """Return `fn(scenario)` for each scenario, using every core, device and host.
 
-    A scenario that fails stops no other, and a warning counts them. Under `jax.distributed`, make
-    the same call on every host; each gets all the results.
+    A scenario that fails does not stop the others, and one warning reports how many failed. Under
+    `jax.distributed`, make the same call on every host; each gets all the results.
 
     Args:
         fn: Takes one scenario and returns a pytree of arrays, which may hold a `Solution`.
             It must work under `jit` and `vmap`.
-        scenarios: A pytree of arrays or lists, such as a dict, with a first axis of scenarios.
-        folder: It keeps results as they finish. The same call resumes from it.
-        batch_size: How many scenarios go through `vmap` together: 1 on a CPU, where a simulation
-            gains nothing from more, and on an accelerator as many as suit its memory. It is halved
-            whenever memory runs out.
-        workers: How many batches run at once on this host: one for each core or accelerator.
+        scenarios: A pytree of arrays or lists, such as a dict, each with one row for each scenario.
+        folder: A folder in which results are saved as they finish. Repeat the same call to resume
+            an interrupted sweep.
+        batch_size: How many scenarios are computed together with `vmap`. The default is 1 on a CPU,
+            where a batch is no faster, and on an accelerator as many as suit its memory. It is
+            halved whenever memory runs out.
+        workers: How many batches run at once on this host; by default, one for each core or
+            accelerator.
     """
     result = sweep_quietly(fn, scenarios, folder, batch_size, workers, "Sweep")
     if not result.ok.all():
@@ -116,7 +118,10 @@ def sweep_quietly(
 
 def _as_arrays(scenarios: Any) -> tuple[Any, int]:
     if not is_known(scenarios):
-        raise ValueError("A sweep cannot run under `jit` or `grad`. Put those inside its function.")
+        raise ValueError(
+            "A sweep cannot run under `jit` or `grad`. Use `jit` or `grad` inside the function "
+            "that you pass to `sweep`."
+        )
     if hasattr(scenarios, "columns"):  # A DataFrame gives its columns.
         scenarios = {name: scenarios[name] for name in scenarios.columns}
     scenarios = jax.tree.map(np.asarray, scenarios, is_leaf=lambda x: isinstance(x, list))

@@ -125,8 +125,8 @@ class Banks(Sequence[Bank]):
                 unit = self._units[offer.first_without(signal, bank)].name
                 raise ValueError(
                     f"{type(bank.model).__name__}.{_METHODS[method]} of {unit!r} reads the signal "
-                    f"{signal!r}, which no part before it gives. Add the part that does, or choose "
-                    "parts that belong together."
+                    f"{signal!r}, which no part before it gives. Add a part that outputs this "
+                    "signal, or choose compatible parts."
                 ) from None
             return found[bank]
 

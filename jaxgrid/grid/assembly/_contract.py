@@ -33,7 +33,7 @@ def check_contract(part: Part, traces: Mapping[str, Traced], terminals: Collecti
     fixed = {None, *(p.name for p in part.parameters if not p.steppable)}
     for limit in shapes["limit"]:
         for end in {limit.lower, limit.upper} - fixed:
-            raise ValueError(f"A `Limit` of {name} names {end!r}, which is no fixed parameter.")
+            raise ValueError(f"A `Limit` of {name} names {end!r}, which is not a fixed parameter.")
     states = list(getattr(shapes["start"], "_fields", ()))
     masses = set(shapes["mass"]) - {f"{prefix}voltage" for prefix in terminals}
     named = {"mass": masses, "bounds": shapes["bound"], "rotating": model.rotating}
@@ -44,8 +44,8 @@ def check_contract(part: Part, traces: Mapping[str, Traced], terminals: Collecti
     for leaf in traces["mass"].leaves:
         if leaf.states or leaf.signals:
             raise ValueError(
-                f"The mass of {leaf.name!r} in {name} depends on a state or a signal. Use "
-                "parameters alone, and divide the rate by the rest."
+                f"The mass of {leaf.name!r} in {name} depends on a state or a signal. Use only "
+                "parameters in `mass`, and divide by the other factors in `dynamics`."
             )
     currents = {f"{prefix}injection" for prefix in terminals}
     for output, value in shapes["output"].items():

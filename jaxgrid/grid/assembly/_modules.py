@@ -74,7 +74,8 @@ def numbers_of(layout: Layout, params: Mapping[str, Any]) -> Iterator[tuple[str,
                 yield from _numbers_in(layout, path, value)
         elif pattern in module_paths(layout) and not matches(pattern, layout.values.slots):
             raise ValueError(
-                f"{pattern!r} is a module. Give it one like that from `get`, or name its values."
+                f"{pattern!r} is a module. Set it to a module like the one that `get` returns, or "
+                "set its values by their own paths."
             )
         else:
             yield pattern, value

@@ -77,14 +77,15 @@ def _jacobian(equations: GridEquations, t: Any, y: ArrayLike) -> Array:
 class Equations(eqx.Module):
     """`mass * dy/dt = f(t, y)`, of index 1, from `System.equations`.
 
-    Angles and phasors are in a frame that turns with the system, at `1 + y[-1]` pu. Add the
-    unknown `frame.angle` to an angle to have it as `simulate` reports it.
+    Angles and phasors are in a frame that turns with the system, at `1 + y[-1]` pu. Add the unknown
+    `frame.angle` to an angle to get the value that `simulate` reports.
 
     Attributes:
-        mass: Zero makes a row algebraic.
+        mass: The coefficient of each `dy/dt`. A zero makes that row algebraic.
         y0: The steady state, or the unknowns of the given `State`.
-        lower: With `upper`, the non-windup bounds that models declare, at `y0`. `f` does not apply
-            them: a state on its bound is to stay there while `f` pushes it outwards.
+        lower: The lower non-windup bounds that the models declare, evaluated at `y0`; `upper` has
+            the upper ones. `f` does not apply them, so your solver must hold a state on its bound
+            while `f` pushes it outwards.
         names: The path of each unknown.
     """
 

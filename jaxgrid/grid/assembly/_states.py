@@ -29,8 +29,8 @@ def _places(ours: tuple[str, ...], theirs: tuple[str, ...]) -> np.ndarray:
     if odd := sorted(set(ours) ^ set(theirs)):
         lacks = "The system" if odd[0] in theirs else "The state"
         raise ValueError(
-            f"The state is from another grid. {lacks} has no {odd[0]!r}. Go on with the "
-            "system that the state came from, or one that differs only in its values."
+            f"The state is from another grid. {lacks} has no {odd[0]!r}. Continue with the system "
+            "that the state came from, or one that differs only in its values."
         )
     place = {name: i for i, name in enumerate(theirs)}
     return np.array([place[name] for name in ours])

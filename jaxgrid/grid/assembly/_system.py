@@ -61,14 +61,15 @@ class System(eqx.Module):
     """The parameters of a grid, made by `Case.build`. Changing them never recompiles anything.
 
     As a pytree it holds the parameters and nothing else, so an optimiser can update it whole. A
-    gradient in a system is a system too, which `get` reads.
+    gradient with respect to a system is a `System` too; read its entries with `get`.
 
-    Paths are `unit.part.name`, as in `gen_1_1.governor.R`, or `unit.name` for `H`, `D`, `rating`,
-    the power-flow inputs and the set-points. In a pattern, `*` stands for any characters but a
-    dot, and at the very end for all the rest.
+    A path is the name of a parameter. It has the form `unit.part.name`, as in `gen_1_1.governor.R`,
+    or `unit.name` for `H`, `D`, `rating`, the power-flow inputs and the set-points. In a pattern,
+    `*` stands for any characters but a dot, and a `*` at the very end matches the whole rest of the
+    path.
 
     Systems that differ only in their values can be stacked with `jax.tree.map`. `get` and `set`
-    then take all members at once, and `jax.vmap` runs them.
+    then act on all the systems of the stack at once, and `jax.vmap` runs them.
     """
 
     _parameters: Float[Array, " parameters"]
@@ -113,7 +114,7 @@ class System(eqx.Module):
         return [path for path in paths if slots[path].kind != "set_point"] or list(paths)
 
     def get(self, *patterns: str) -> dict[str, Any]:
-        """Return parameters by path: all if no pattern is given, and set-points only by name.
+        """Return parameters by path: all by default. To get a set-point, give its own name.
 
         The path of a part, or of an Equinox module inside one, gives that whole module.
         """
@@ -142,7 +143,7 @@ class System(eqx.Module):
         }
 
     def set(self, params: Mapping[str, Any]) -> "System":
-        """Return a copy with new values. A pattern sets all that it fits, and later keys win.
+        """Return a copy with new values. A pattern sets all its matches, and later keys win.
 
         A value may be a module like the one that `get` gives for its path. A stack of systems takes
         one value for all its members, or one for each.
@@ -189,7 +190,8 @@ class System(eqx.Module):
     def index(self, pattern: str) -> Int[Array, "..."]:
         """Return the integer that stands for a generator, a branch, a bus or a load in an event.
 
-        A pattern gives an array, in the case's order. It fits loads only if it starts with `load`.
+        A pattern gives an array, in the case's order. It matches loads only if it starts with
+        `load`.
         """
         indices = {k: i for kind in self._layout.targets.values() for k, i in kind.items()}
         indices |= self._layout.loads if pattern.startswith("load") else {}
@@ -205,7 +207,7 @@ class System(eqx.Module):
         """Return `mass * dy/dt = f(t, y)`, differentiable in the parameters.
 
         Args:
-            state: A run's `sol.final`, for the equations as its events have left them.
+            state: A run's `sol.final`, to get the equations as they are after that run's events.
         """
         faulted = isinstance(state, State) and has_line_faults(state)
         system = self._faultable() if faulted else self

@@ -126,7 +126,8 @@ def _metered(g: Generator, grid: InService, lines: str) -> tuple[Any, int]:
             return b, names.index(g.metered_branch)
     raise ValueError(
         f"{g.name}.metered_branch is {g.metered_branch!r}, which is no static branch in service "
-        "without a model of its own. Name another."
+        "without a model of its own. Name a branch that is static, is in service and has no "
+        "`model`."
     )
 
 

@@ -15,11 +15,11 @@ class Bus:
     Attributes:
         slack: Whether its generators balance the power flow. Each island needs such a bus.
         voltage: The magnitude that the power flow starts from, pu.
-        angle: The angle that it starts from, and that a slack bus keeps, rad.
+        angle: The angle that the power flow starts from, rad. A slack bus keeps it.
         base_kv: Its nominal voltage, kV, or zero if unknown. Nothing is computed from it.
         label: Its name in the file that it came from.
         in_service: If false, whatever is connected to it is out of service too.
-        area: With `zone` and `owner`, the numbers by which it and its generators can be chosen.
+        area: Its area number. Use it, `zone` or `owner` to select the bus and its generators.
     """
 
     number: int
@@ -45,18 +45,21 @@ class Generator:
 
     Attributes:
         model: Its dynamics, per unit on `rating`. A power flow needs none.
-        rating: MVA.
+        rating: Its MVA base.
         p: Active power; on a slack bus the power flow replaces it.
-        q: Reactive power, which counts only if `v_set` is `None`.
-        v_set: The voltage that it holds, pu.
-        regulated_bus: Where it holds that voltage, if not at its own bus.
-        q_weight: Buses whose units regulate one voltage share the reactive power in this
-            proportion. A bus has the mean weight of its units.
-        q_min: With `q_max`, the limits that `reactive_limits=True` enforces.
+        q: Reactive power, which is used only if `v_set` is `None`.
+        v_set: Its voltage set-point, pu.
+        regulated_bus: The bus whose voltage it regulates, if that is not its own bus.
+        q_weight: When units at several buses regulate one voltage, the buses share the reactive
+            power in proportion to their weights. A bus's weight is the mean `q_weight` of its
+            units.
+        q_min: Its lower reactive limit, and `q_max` the upper. `reactive_limits=True` enforces
+            them.
         remote_bus: The bus whose voltage its model sees as `remote_voltage`.
         metered_branch: A static branch whose flow its plant controller measures. The name starts
             with the bus at which that is measured, as in `"branch_8_7_1"` for the end at bus 8.
-        p_min: With `p_max`, the limits that `Case.shift_generation` keeps to.
+        p_min: Its lower active-power limit, and `p_max` the upper. `Case.shift_generation` respects
+            them.
         source: The impedances in its `.raw` record, which `jg.write_raw` writes back.
     """
 
@@ -92,7 +95,7 @@ class Load:
 
     Attributes:
         model: Its dynamics, per unit on the system base, in place of those that `build` gives it.
-        area: With `zone` and `owner`, the numbers by which a `LoadRelay` may cover it.
+        area: Its area number. A `LoadRelay` can select loads by `area`, `zone` or `owner`.
     """
 
     bus: int
@@ -120,7 +123,7 @@ class Shunt:
     """An admittance `g + j b` to ground, named `shunt_<bus>_<id>`. A capacitor has `b > 0`.
 
     Attributes:
-        model: Its dynamics, per unit on the system base, if it is not to keep that admittance.
+        model: Its dynamics, per unit on the system base, in place of a constant admittance.
         regulation: How a power flow with `switched_shunts=True` moves `b`.
     """
 
@@ -185,7 +188,7 @@ class Transformer(Branch):
     """A static branch behind an ideal `ratio` and phase `shift` (rad) at its first bus.
 
     Attributes:
-        regulation: How a power flow with `taps=True` moves one of the two.
+        regulation: How a power flow with `taps=True` adjusts the ratio or the phase shift.
     """
 
     ratio: float = 1.0
@@ -215,8 +218,9 @@ class ThreeWindingTransformer:
     branch whose name lists the buses in turn from its own.
 
     Attributes:
-        g: With `b`, the magnetising admittance, at the first winding's bus.
-        voltage: With `angle`, where the power flow starts from at the star point.
+        g: The real part of the magnetising admittance `g + j b`, at the first winding's bus.
+        voltage: The star point's voltage magnitude at the start of the power flow, and `angle` its
+            angle.
     """
 
     first: Winding
@@ -244,8 +248,8 @@ class Terminal:
     """Where a `Unit` meets a bus, and the powers `p` and `q` that it draws in the power flow.
 
     Attributes:
-        v_set: A voltage that it holds there, pu, as a generator does. On a slack bus it then
-            balances the active power too.
+        v_set: A set-point, pu, to which it regulates the bus's voltage, as a generator does. On a
+            slack bus it then balances the active power too.
     """
 
     bus: int
@@ -257,14 +261,14 @@ class Terminal:
 
 @dataclass(frozen=True)
 class Unit:
-    """Any other equipment, such as a DC link. Only its `ties` make one AC island of its buses.
+    """Any other equipment, such as a DC link. Its buses form one AC island only through `ties`.
 
     Attributes:
         name: The start of its paths, as in `link.T` and `link.rectifier.p`.
         model: Its dynamics, per unit on the system base. A power flow needs none.
         terminals: One for each name in the model's `terminals`.
-        ties: Lines between its terminals' buses that stand for its inside in the power flow. Their
-            currents count towards the `injection` that the model starts from.
+        ties: Lines between its terminals' buses that represent its internal connections in the
+            power flow. Their currents count towards the `injection` that the model starts from.
         line: For an HVDC link from a `.raw` file, its record.
     """
 

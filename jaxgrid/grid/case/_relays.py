@@ -20,17 +20,18 @@ def _check(relay: object, on: str, times: Iterable[float], levels: Iterable[floa
 
 @dataclass(frozen=True)
 class LoadRelay:
-    """Stages of load shedding: LDSHBL, LVSHBL and their wider forms.
+    """Stages of load shedding: LDSHBL, LVSHBL and their variants for larger scopes.
 
-    A load takes one relay on frequency and one on voltage: that of the narrowest scope.
+    Each load gets at most one frequency relay and one voltage relay. If several cover it, the one
+    with the narrowest scope applies.
 
     Attributes:
-        number: Of the loads' bus, owner, zone or area, as `scope` says.
+        number: The number of the loads' bus, owner, zone or area, as `scope` says.
         on: A bus's `"frequency"`, Hz, or its `"voltage"`, pu.
-        stages: For each, the threshold, the pick-up time and the share of the load. A threshold of
-            zero switches its stage off.
-        id: That of the loads, or `"*"` for any.
-        breaker: From the end of a pick-up time to the shedding, s.
+        stages: The threshold, the pick-up time and the fraction of the load to shed, for each
+            stage. A threshold of zero switches its stage off.
+        id: The id of the loads, or `"*"` for any.
+        breaker: The breaker time, from the end of the pick-up time to the shedding, s.
         bus: The bus that is measured, if that is not each load's own.
     """
 
@@ -54,7 +55,7 @@ class LoadRelay:
 
     @property
     def key(self) -> tuple[str, str, int, str]:
-        """What no two relays may share."""
+        """The relay's identity, which must be unique in a case."""
         return self.on, self.scope, self.number * (self.scope != "all"), self.id.upper()
 
 
@@ -63,10 +64,10 @@ class GeneratorRelay:
     """One step of a ride-through curve: VTGTPAT, VTGDCAT, FRQTPAT or FRQDCAT.
 
     Attributes:
-        bus: With `id`, that of the generator.
+        bus: The generator's bus number, and `id` its id.
         on: The `"frequency"`, Hz, or the `"voltage"`, pu, of the bus `measured`.
-        low: With `high`, the band outside which it picks up.
-        delay: The pick-up time, s, and `breaker` that from its end to the trip.
+        low: The relay picks up below this value, or above `high`.
+        delay: The pick-up time, s. The trip follows after the further time `breaker`.
         whole_bus: Whether it disconnects everything at the generator's bus.
         number: Its instance number in a `.dyr` file.
     """

@@ -22,13 +22,14 @@ class Regulation:
 
     Attributes:
         holds: The `"voltage"` of `bus`, or the `"reactive"` or the `"active"` power that flows into
-            a transformer at its first bus. The last moves the phase shift, and the others the
-            ratio.
-        low: With `high`, the band, pu.
-        positions: The values that the ratio, the shift or the susceptance can take, rising.
+            a transformer at its first bus. A transformer regulates active power with its phase
+            shift, and the other two with its ratio.
+        low: The lower end of the band, and `high` the upper, pu.
+        positions: The values that the ratio, the shift or the susceptance can take, in ascending
+            order.
         continuous: Whether it can also take any value between them.
-        first_side: Whether `bus` is on the side of a transformer's first bus, and so rises with
-            the ratio.
+        first_side: Whether `bus` is on the side of a transformer's first bus, so that its voltage
+            rises with the ratio.
     """
 
     holds: Literal["voltage", "reactive", "active"] = "voltage"
@@ -47,7 +48,9 @@ class Regulation:
                 f"that is no less. This has {self.holds!r}, {self.low} and {self.high}."
             )
         if len(self.positions) < 2 or not all(a < b for a, b in pairwise(self.positions)):
-            raise ValueError("The `positions` of a Regulation must be two or more that rise.")
+            raise ValueError(
+                "The `positions` of a Regulation must be two or more values in ascending order."
+            )
 
 
 class Converter(NamedTuple):

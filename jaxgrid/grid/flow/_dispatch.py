@@ -133,8 +133,8 @@ def within_limits(
     while xp is np and not now.done:
         if now.count == _ROUNDS:
             raise ValueError(
-                f"The generators at their reactive limits did not settle in {_ROUNDS} rounds. Look "
-                "for neighbours whose `v_set` values pull against each other."
+                f"The generators at their reactive limits did not settle in {_ROUNDS} rounds. "
+                "Look for nearby generators with conflicting `v_set` values."
             )
         now = advance(now)
     return _at_limits(topology, values, limits, control, now)

@@ -92,7 +92,7 @@ def settled_regulators(
         if devices:
             warnings.warn(
                 f"The taps and shunts had not settled after {_PASSES} power flows. Look for two "
-                "that hold one voltage in different bands.",
+                "that regulate the same voltage to different bands.",
                 stacklevel=4,
             )
     return {d.path: float(values[d.place]) for d in devices if values[d.place] != first[d.place]}

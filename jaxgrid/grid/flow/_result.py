@@ -74,12 +74,13 @@ class PowerFlow(eqx.Module):
     Attributes:
         buses: The names of the buses, in the case's order and then any star points.
         generators: The names of the generators in service, in the case's order.
-        magnitude: Of each bus voltage; zero if the bus is out of service.
-        angle: Of each bus voltage, rad.
+        magnitude: The magnitude of each bus voltage; zero if the bus is out of service.
+        angle: The angle of each bus voltage, rad.
         p: Each generator's active power.
         q: Each generator's reactive power.
-        ok: Whether it converged, and not to the low-voltage solution.
-        adjusted: By path, the taps and the shunts that it has moved, for `Case.set`.
+        ok: Whether it converged to a solution other than the low-voltage one.
+        adjusted: The new values of the taps and shunts that the power flow moved, by path, ready
+            for `Case.set`.
     """
 
     buses: tuple[str, ...] = eqx.field(static=True)
@@ -123,21 +124,22 @@ class PowerFlow(eqx.Module):
     def branch_table(self, rating: int = 0) -> "pd.DataFrame":
         """Return each branch's flows and its `loading`, with the most loaded first.
 
-        The loading is the larger MVA of the two ends, in percent of the branch's rating: with 0
-        RATEA, with 1 RATEB, and so on. It is NaN for a branch that has no such rating.
+        The loading is the larger MVA of the two ends, in percent of the branch's rating. Pass
+        `rating=0` for RATEA, 1 for RATEB, and so on. It is NaN for a branch that has no such
+        rating.
         """
         return self._tables().branches(rating)
 
     def short_circuit_mva(self, bus: str) -> float:
         """Return the three-phase fault level of a bus at 1 pu, MVA.
 
-        Machines count by their subtransient reactance, or by ZX of their `.raw` record if they
-        have no model. Converters, loads, shunts and line charging are left out.
+        Machines are represented by their subtransient reactance, or by ZX of their `.raw` record if
+        they have no model. Converters, loads, shunts and line charging are left out.
         """
         return self._tables().fault_level(bus)
 
     def short_circuit_ratio(self, bus: str, mw: float) -> float:
-        """Return `short_circuit_mva` over the capacity `mw` of a plant that connects at the bus."""
+        """Return `short_circuit_mva` divided by the capacity `mw` of a plant at the bus."""
         check_positive(mw=mw)
         return self.short_circuit_mva(bus) / mw
 

@@ -69,8 +69,8 @@ def prepared(
         table, same = _after(layout, initial, table, listed)
         if same is None or (not isinstance(same, jax.core.Tracer) and not same):  # pyright: ignore[reportAttributeAccessIssue]
             raise ValueError(
-                "A run that goes on from one with relays must be given those first, in the same "
-                "order, or none. Their thresholds and times may differ."
+                "To continue a run that had relays, list the same relays first, in the same "
+                "order, or give no relays. Their thresholds and times may differ."
             )
         measured = initial._memory.measured is not None
     opens = changes.opens or table.opens or isinstance(initial, State)

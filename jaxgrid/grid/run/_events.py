@@ -81,15 +81,15 @@ class AbstractTargetedEvent(AbstractEvent):
         if is_known(self.at, time) and np.any(~(time >= self.at) & ~np.isnan(self.at)):
             raise ValueError(
                 f"A {type(self).__name__} at {self.at} s has `{name}={time}`. Give the time at "
-                "which it ends, not its duration."
+                "which the event ends, not its duration."
             )
         return time, time >= self.at
 
 
 class TripGenerator(AbstractTargetedEvent):
-    """Disconnect a generating unit for good. From then on its outputs and states read zero.
+    """Disconnect a generating unit permanently. Its outputs and states then read zero.
 
-    Grid-following units trip with it if it was the last other generator of their island.
+    If that leaves only grid-following units in its island, they trip too.
 
     Args:
         unit: Its name, or an integer from `System.index`, which may be traced.
@@ -105,12 +105,13 @@ class TripGenerator(AbstractTargetedEvent):
 
 
 class TripLoad(AbstractTargetedEvent):
-    """Disconnect a share of a load for good, of its active and its reactive power alike.
+    """Permanently disconnect a fraction of a load, in both active and reactive power.
 
     Args:
         load: Its name, or an integer from `System.index`, which may be traced.
         at: The time, s.
-        share: Of the load at the start. Shares add up, until none of it is left.
+        share: The fraction of the initial load to disconnect. The fractions of several trips add
+            up, until no load is left.
     """
 
     share: Any
@@ -134,10 +135,11 @@ class TripLoad(AbstractTargetedEvent):
 class TripBranch(AbstractTargetedEvent):
     """Open a line, a transformer or a `Unit` at all its ends. While open, its outputs read zero.
 
-    Grid-following units that it leaves in an island with no other generator trip for good.
+    If that leaves an island with only grid-following units, they trip permanently.
 
     Args:
-        branch: Its name from either end, or an integer from `System.index`, which may be traced.
+        branch: Its name, with either bus first, or an integer from `System.index`, which may be
+            traced.
         at: The time, s.
         reclose: The time at which it closes again, s.
     """

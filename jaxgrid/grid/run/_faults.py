@@ -127,8 +127,9 @@ class BusFault(AbstractFault):
         admittance = self._admittance()
         if layout.has_capacitors and is_known(self.r) and np.any(self.r == 0):
             raise ValueError(
-                "With dynamic lines, a fault without resistance would ring against the bus's "
-                "capacitance for ever. Give it one, as in `r=1e-3, x=0`."
+                "With dynamic lines, a fault without resistance would cause an undamped "
+                "oscillation with the bus's capacitance. Give the fault some resistance, as in "
+                "`r=1e-3, x=0`."
             )
         places = layout.values.varying.indices[layout.values.faults][:, 0] - len(layout.units)
         return [
@@ -144,16 +145,16 @@ class LineFault(AbstractFault):
     The position and all times may be traced, and have derivatives.
 
     Args:
-        branch: Its name from either end, or an integer from `System.index`, which may be traced.
-            The near end is the first bus in the name that you give.
+        branch: Its name, with either bus first, or an integer from `System.index`, which may be
+            traced. The near end is the first bus in the name that you give.
         at: The time, s.
         clear: The time at which the near end opens, s.
-        where: The distance from the near end, as a share of the length.
+        where: The distance from the near end, as a fraction of the length.
         remote_clear: The time at which the far end opens, s, if that is not `clear`.
         reclose: The time at which both ends close again, s.
         permanent: Whether the fault is still there at `reclose`. Each end then opens again after
             the same delay as before, and stays open.
-        kind: With `z0`, `r` and `x`, as in `BusFault`.
+        kind: As in `BusFault`, and so are `z0`, `r` and `x`.
     """
 
     where: Any

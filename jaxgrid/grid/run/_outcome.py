@@ -49,7 +49,7 @@ def warn_of_extrapolation(layout: Layout, solution: Solution) -> None:
             warnings.warn(
                 f"{names[i].partition('.')[0]!r} was outside the range that it was trained on for "
                 f"{seconds:.3g} s, so this run may be wrong. Train it on larger disturbances. The "
-                f"output {names[i]!r} shows when.",
+                f"output {names[i]!r} shows when this happened.",
                 stacklevel=3,
             )
 

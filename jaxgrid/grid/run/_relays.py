@@ -48,16 +48,16 @@ def _own_buses(layout: Layout, units: Sequence[str], bus: str | None) -> list[st
 class Relay(AbstractRelay):
     """Fire events once an output has been strictly beyond a threshold for some time.
 
-    The timer goes back to zero whenever the output returns. A relay whose output belongs to a
-    unit that is out of service does not pick up.
+    The timer resets whenever the output recovers. A relay whose output belongs to a unit that is
+    out of service does not pick up.
 
     Args:
         signal: The name of any output, such as `"bus_7.frequency"`.
         below: The threshold, in the output's unit; or give `above`.
         delay: How long it must stay picked up, s.
-        then: An event or several. Their times count from the firing, and nothing stops them by
-            then. With none, the relay only reports.
-        rearm: Whether it can fire again once the output has returned. A 21st firing is taken for
+        then: An event or several. Their times are counted from the moment that the relay fires, and
+            a later recovery does not cancel them. Without events, the relay is only an alarm.
+        rearm: Whether it can fire again once the output has recovered. A 21st firing counts as
             chatter, and ends the run.
     """
 
@@ -122,12 +122,13 @@ class ShedLoad(AbstractRelay):
     of loads by stages.
 
     Args:
-        loads: Names or patterns. Each load measures at its own bus, or else at `bus`.
+        loads: Names or patterns. Each load's relays measure at the load's own bus, unless you give
+            `bus`.
         below: The thresholds, Hz or pu.
-        share: What each stage takes of a load, as in `TripLoad`.
+        share: The fraction of the initial load that each stage sheds, as in `TripLoad`.
         delay: How long a stage must stay picked up, s.
         on: `"frequency"` or `"voltage"`.
-        breaker: From a stage's firing to the shedding, s.
+        breaker: The breaker time, from a stage's firing to the shedding, s.
     """
 
     loads: tuple[str, ...] = eqx.field(static=True)
@@ -179,18 +180,20 @@ class ShedLoad(AbstractRelay):
 
 
 class RideThrough(AbstractRelay):
-    """Trip generators that stay outside a ride-through curve for longer than it asks of them.
+    """Trip generators that stay outside a ride-through curve for longer than it allows.
 
-    The standards' curves are from second-hand tables, and are no proof of compliance.
+    The standards' curves are from second-hand tables, and do not prove compliance.
 
     Args:
-        units: Names or patterns. Each unit measures at its own bus, or else at `bus`.
+        units: Names or patterns. Each unit's relays measure at the unit's own bus, unless you give
+            `bus`.
         curve: `"PRC-029"`, or `"PRC-029 wind"` for turbines that are AC-connected; `"PRC-024"` with
             the frequencies of the Western Interconnection, `"PRC-024 East"` or `"PRC-024 ERCOT"`.
-            Or your own: for any of `"voltage_below"`, `"voltage_above"`, `"frequency_below"` and
-            `"frequency_above"`, rows of a threshold and the seconds allowed beyond it. A third
-            number makes that time a sum over excursions that are at most so many seconds apart.
-        breaker: From the end of that time to the trip, s.
+            For your own curve, give a dict with any of the keys `"voltage_below"`,
+            `"voltage_above"`, `"frequency_below"` and `"frequency_above"`. Each holds rows of a
+            threshold and the seconds allowed beyond it. If a row has a third number, the timer adds
+            up excursions that are at most that many seconds apart.
+        breaker: The breaker time, from the end of the allowed time to the trip, s.
     """
 
     units: tuple[str, ...] = eqx.field(static=True)

@@ -33,7 +33,8 @@ def _check_size(selection: Selection, samples: int, max_steps: int) -> None:
     if (values := samples * (outputs + len(selection.saved))) > _MAX_VALUES:
         raise ValueError(
             f"{outputs} outputs at {samples} times need {values / 2**27:.0f} GB, and the limit is "
-            f"{_MAX_VALUES // 2**27}. Take fewer `ts`, or choose some, as in outputs='gen_*.speed'."
+            f"{_MAX_VALUES // 2**27}. Use fewer times in `ts`, or select fewer outputs, as in "
+            "outputs='gen_*.speed'."
         )
     if max_steps > _MAX_STEPS:
         raise ValueError(f"`max_steps` is {max_steps}, and the limit is {_MAX_STEPS:,}.")
@@ -83,33 +84,36 @@ def simulate(
 ) -> Solution:
     """Simulate from the steady state at `ts[0]`. It works under `jit`, `vmap`, `grad` and `jvp`.
 
-    The power flow and the set-points are found anew inside the call, so a derivative includes the
-    shift of the operating point.
+    Each call solves the power flow and computes the set-points again, so a derivative includes any
+    change of the initial operating point.
 
     Args:
         system: From `Case.build`.
-        ts: The times to sample, s. A sample at an event's time is from before it.
-        events: Any number, in any order, and relays.
+        ts: The times to sample, s. A sample at the time of an event has the value from just before
+            it.
+        events: A list of events and relays, in any order.
         outputs: Names or patterns of the outputs to keep. The buses' frequencies are measured if
             they are named, as in `"bus_*.frequency"`, or if a relay watches one.
-        inputs: For each path that a `Step` could move, a value for each of `input_ts`. A value
-            holds from its time until the next.
+        inputs: Time series to apply, as a dict. Each key is a path that a `Step` could move, and
+            has one value for each of `input_ts`. A value holds from its time until the next.
         input_ts: The times of the inputs, s; `ts` by default.
-        initial: An earlier run's `final`, to go on from there with all that its events have done
-            and are still to do. Or values, by name in `system.unknowns`, that replace those of
-            the steady state.
-        frame: A synchronous machine with whose rotor the reported angles and phasors turn. By
-            default they are in the frame that turns at nominal frequency.
+        initial: An earlier run's `final`, to continue that run, including the effects of its past
+            events and its pending ones. Alternatively, a dict of initial values, by name in
+            `system.unknowns`, that replace those of the steady state.
+        frame: A synchronous machine whose rotor is the reference for the reported angles and
+            phasors. By default they are in the frame that turns at nominal frequency.
         start: When the run starts, s, if that is before the first sample.
         rtol: Relative tolerance of a step.
         atol: Absolute tolerance of a step. In single precision both must be 3e-6 or more.
         solver: `jaxgrid.dae.Kvaerno5()` by default; or `Kvaerno3()` or `Kvaerno4()`.
         max_step: The longest step, s.
-        max_steps: The run fails after this many steps: 20,000, and 20 more for each input time.
+        max_steps: The run fails after this many steps. The default is 20,000, plus 20 for each
+            input time.
         max_angle: The run ends, with `lost_synchronism`, once the angles of two machines,
             grid-forming units or sources of one island have moved this far apart, rad.
         throw: If false, a run that fails has `ok` false and a `reason`, holds its last finite state
-            and has derivatives of zero, so that the rest of a batch is unharmed.
+            and has derivatives of zero, instead of raising an error. The other runs of a batch are
+            not affected.
         frequency_lag: The time constant with which a bus's frequency is measured, s.
 
     Raises:
@@ -125,7 +129,7 @@ def simulate(
     earliest: Any = t0
     if isinstance(initial, State):
         if start is not None:
-            raise ValueError("A run goes on from the time of `initial`, so leave `start` out.")
+            raise ValueError("A run continues from the time of `initial`, so leave `start` out.")
         t0, earliest = initial.t, -math.inf  # The run itself checks its times against that.
     elif is_known(t0, first) and not -math.inf < np.asarray(t0) <= first:
         raise ValueError(f"The run starts at {t0} s, so `ts` cannot start at {first} s.")

@@ -59,7 +59,7 @@ class _Shape(NamedTuple):
 
 
 class StepperState(eqx.Module):
-    """A grid between two periods of a `Stepper`. All of one stepper have the same shapes.
+    """The state between two periods of a `Stepper`. Its arrays keep their shapes at every step.
 
     Attributes:
         t: The time, s.
@@ -102,7 +102,7 @@ class StepperState(eqx.Module):
 
     @property
     def final(self) -> State:
-        """The same as a `State`, to save or to go on from, with the last actions held."""
+        """This state as a `State`, to save or to continue from, with the last actions held."""
         function: Any = _final
         for _ in range(np.ndim(self.t)):
             function = jax.vmap(function)
@@ -212,11 +212,12 @@ def _step(
 
 
 class Stepper:
-    """A system that is run one period at a time, with actions that hold in between.
+    """Simulate a system one sampling period at a time, holding the actions during each period.
 
-    `reset` and `step` are pure, and work under `jit`, `lax.scan`, `vmap` and `grad`. The solver's
-    step size and factors pass from period to period. For a derivative in a parameter, make the
-    stepper inside the function.
+    `reset` and `step` are pure, and work under `jit`, `lax.scan`, `vmap` and `grad`. The solver
+    reuses its step size and its factorised Jacobian from one period to the next. To differentiate
+    with respect to a parameter of the system, create the stepper inside the function that you
+    differentiate.
 
     Args:
         system: From `Case.build`.
@@ -224,11 +225,12 @@ class Stepper:
         actions: Paths or patterns of what a `Step` could move, such as `"gen_*.v_ref"`.
         observations: Names or patterns of outputs.
         max_steps: A period fails after this many of the solver's steps.
-        rtol: With `atol`, `solver`, `frame`, `max_step`, `max_angle` and `frequency_lag`, as in
-            `simulate`.
+        rtol: As in `simulate`, and so are `atol`, `solver`, `frame`, `max_step`, `max_angle` and
+            `frequency_lag`.
 
     Attributes:
-        actions: The paths that the patterns fit, and `observations` likewise.
+        actions: The full paths that match the given patterns. `observations` has the matching
+            outputs.
     """
 
     def __init__(
@@ -285,11 +287,13 @@ class Stepper:
         """Return the state at 0 s, and the observations there by name.
 
         Args:
-            events: Any number, and relays. Each acts at its own time, also inside a period.
-            initial: As in `simulate`. A `State` brings its own time.
+            events: A list of events and relays. Each acts at its own time, even in the middle of a
+                period.
+            initial: As in `simulate`. With a `State`, the run starts at that state's time.
 
         Raises:
-            ValueError: For bad input. Where that is traced, the state is not `ok` instead.
+            ValueError: For bad input. If the bad value is traced, as under `jit`, the state is not
+                `ok` instead.
         """
         system, events = fitted(self.system, events, initial)
         layout, resumes = system._layout, isinstance(initial, State)
@@ -311,7 +315,7 @@ class Stepper:
         Args:
             state: From `reset` or `step`.
             actions: Offsets from the starting values, by path. A pattern takes one value for all
-                that it fits, or one for each. An action that is left out keeps its last value.
+                its matches, or one for each. An action that is left out keeps its last value.
         """
         if not self._made(state):
             raise ValueError("Give `step` a state from this stepper's `reset` or `step`.")
