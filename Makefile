@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint docs gpu-check
+.PHONY: demo test test-all lint docs figures gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/frequency_study.py
@@ -29,6 +29,10 @@ docs: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[docs]"
 	$(BIN)/zensical build --clean --strict
 	$(BIN)/python tools/mathml.py build/site
+
+figures: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable ".[peers]"
+	$(BIN)/python benchmarks/figures.py $${JAXGRID_REFERENCE_DATA:-../shared/data}
 
 $(VENV)/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxgrid needs Python 3.11 or later. Try: make PYTHON=python3.12")'

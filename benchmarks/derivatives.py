@@ -16,12 +16,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from timing import compile_timed
+from timing import compile_timed, print_row
 
 import jaxgrid as jg
 
 SPEEDS, DEFAULT, FINEST = "gen_*.speed", 5e-7, 1e-11
 TOLERANCES = (1e-3, 1e-4, 1e-5, DEFAULT, 1e-8)
+HEADINGS = {
+    "first": ["Loss", "A gradient, in runs", *(f"Error at {x:g}" for x in TOLERANCES)],
+    "second": ["A Hessian-vector product, in gradients", "Error", "Compile, s"],
+    "stepper": ["Under `lax.scan`", "In a Python loop", "Under `scan`, with changing actions"],
+}
 
 
 class Run(NamedTuple):
@@ -44,6 +49,12 @@ def named(name: str) -> Run:
         system = case.build(unmodelled="load", limits="widen", reactive_limits=True)
     unit = max((g for g in case.generators if g.in_service and g.model), key=lambda g: g.p)
     return Run(system, np.arange(201) / 10, [jg.TripGenerator(unit.name, at=1.0)])
+
+
+def title(name: str) -> str:
+    if name in ("trip", "fault"):
+        return f"Kundur, a {name}"
+    return f"Frequency study, {name} buses" if name.isdigit() else Path(name).name
 
 
 def loss_of(run: Run) -> tuple[Callable[..., Any], np.ndarray]:
@@ -76,16 +87,13 @@ def apart(found: Any, expected: Any) -> str:
 
 def first(name: str) -> None:
     loss, x = loss_of(named(name))
-    (compile_run, run), (compile_s, slope) = (
-        compile_timed(function, x, DEFAULT, 0.0) for function in (loss, jax.grad(loss))
-    )
+    run, slope = (compile_timed(f, x, DEFAULT, 0.0)[1] for f in (loss, jax.grad(loss)))
     calls = [lambda f=f, s=s: f(x, DEFAULT, s) for f, s in ((run, 0.0), (slope, 0.0), (slope, 1.0))]
     run_s, *times = in_turns(*calls)
-    print(f"{name}: a run takes {run_s:.3g} s; compiles {compile_run:.0f} and {compile_s:.0f} s")
-    for title, square, seconds in zip(("nadir", "mean square"), (0.0, 1.0), times, strict=True):
+    for what, square, seconds in zip(("Nadir", "Mean square"), (0.0, 1.0), times, strict=True):
         exact = slope(x, FINEST, square)
-        errors = [f"{t:g}: {apart(slope(x, t, square), exact)}" for t in TOLERANCES]
-        print(f"  {title}: {seconds / run_s:.1f} runs; errors at", ", ".join(errors), flush=True)
+        errors = [apart(slope(x, tolerance, square), exact) for tolerance in TOLERANCES]
+        print_row(title(name), what, f"{seconds / run_s:.1f}", *errors)
 
 
 def second(name: str) -> None:
@@ -97,11 +105,8 @@ def second(name: str) -> None:
     )
     expected = (slope(x + step * v, FINEST, 1.0) - slope(x - step * v, FINEST, 1.0)) / (2 * step)
     slope_s, product_s = in_turns(lambda: slope(x, DEFAULT, 1.0), lambda: product(x, v))
-    print(
-        f"{name}: a Hessian product takes {product_s / slope_s:.1f} gradients, is "
-        f"{apart(product(x, v), expected)} from differences, and compiles in {compile_s:.0f} s",
-        flush=True,
-    )
+    error = apart(product(x, v), expected)
+    print_row(title(name), f"{product_s / slope_s:.1f}", error, f"{compile_s:.0f}")
 
 
 def stepper(name: str) -> None:
@@ -124,11 +129,7 @@ def stepper(name: str) -> None:
         lambda: by_hand(stepper.reset(events)[0]),
         lambda: scan(stepper.reset(events)[0], moving),
     )
-    print(
-        "{}: 100 periods take {:.1f} runs in a scan, {:.1f} in a Python loop, and {:.1f} in a scan "
-        "with a new action in each".format(name, *np.divide(times, run_s)),
-        flush=True,
-    )
+    print_row(title(name), *(f"{seconds / run_s:.1f}" for seconds in times))
 
 
 def main() -> None:
@@ -145,6 +146,7 @@ def main() -> None:
     jax.config.update("jax_enable_x64", True)
     jg.speed_up_compiles(cache=None)
     for part in args.parts:
+        print_row("Case", *HEADINGS[part], heading=True)
         for name in args.cases:
             parts[part](name)
 

@@ -5,7 +5,7 @@
 `study:BUSES` is the frequency study, and `files:FOLDER` trips the largest unit of a `case.raw` and
 `case.dyr`. A `run` gives the nadir, and a `gradient` its derivative. Each is timed with nothing
 cached, and in a second process with `speed_up_compiles`. `build` times `case.build()` alone. The
-two sides take turns, with all cores.
+two sides take turns, with all cores. With `none` for the commit, only the working tree is timed.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,7 @@ def main() -> None:
         return print(json.dumps([*_job(*sys.argv[2:]), time.time()]))
     import numpy as np
     from compare import ROOT, checkout
+    from timing import print_row
     from tqdm import trange
 
     parser = argparse.ArgumentParser(
@@ -81,9 +83,12 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS[:2])
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    print(f"Each pair is {args.commit} / the working tree.\n")
-    print("| Workload | Task | Cache | Time, s | Share | Result |\n" + "|---" * 6 + "|", flush=True)
-    with checkout(args.commit) as old, tempfile.TemporaryDirectory() as folder:
+    alone = args.commit == "none"
+    headings = ["Workload", "Task", "Cache", "Time, s", *["Share", "Result"] * (not alone)]
+    print(f"Each pair is {args.commit} / the working tree." * (not alone))
+    print_row(*headings, heading=True)
+    other = nullcontext(ROOT) if alone else checkout(args.commit)
+    with other as old, tempfile.TemporaryDirectory() as folder:
         trees = {old: f"{folder}/old", ROOT: f"{folder}/new"}
         for tree in trees:
             compileall.compile_dir(tree / "jaxgrid", quiet=1)
@@ -95,12 +100,12 @@ def main() -> None:
                 rounds = trange(args.rounds, disable=None, leave=False)
                 seconds, results = np.array([[_timed(*job) for job in jobs] for _ in rounds]).T
                 cells = [
-                    "{:.1f} / {:.1f}".format(*np.median(seconds, axis=1)),
-                    f"{np.median(seconds[1] / seconds[0]):.2f}",
-                    "{:.6g} / {:.6g}".format(*results[:, 0]) * (task != "build"),
+                    " / ".join(f"{x:.1f}" for x in np.median(seconds, axis=1)),
+                    f"{np.median(seconds[-1] / seconds[0]):.2f}",
+                    " / ".join(f"{x:.6g}" for x in results[:, 0]) * (task != "build"),
                 ]
-                row = [workload, task, "full" if cached else "none", *cells]
-                print(f"| {' | '.join(row)} |", flush=True)
+                row = [Path(workload).name, task, "full" if cached else "none", *cells]
+                print_row(*row[: len(headings)])
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from timing import warm_time
+from timing import print_row, warm_time
 
 import jaxgrid as jg
 
@@ -34,24 +34,40 @@ def peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def large_case(folder: str, repeat: bool) -> Figures:
-    """Trip the largest unit, and run to 20 s."""
+def _largest_trip(folder: str) -> Any:
     warnings.simplefilter("ignore")
     case = jg.read(Path(folder) / "case.raw", Path(folder) / "case.dyr")
     system = case.build(unmodelled="load", limits="widen", reactive_limits=True)
     unit = max((g for g in case.generators if g.in_service and g.model), key=lambda g: g.p)
 
-    def run(**tolerances: float) -> np.ndarray:
-        trip = jg.TripGenerator(unit.name, at=1.0)
-        sol = jg.simulate(system, np.arange(201) / 10, [trip], outputs=SPEEDS, **tolerances)
-        return np.asarray(sol[SPEEDS])
+    def run(tolerance: float) -> np.ndarray:
+        events, options = (
+            [jg.TripGenerator(unit.name, at=1.0)],
+            {"rtol": tolerance, "atol": tolerance},
+        )
+        return np.asarray(
+            jg.simulate(system, np.arange(201) / 10, events, outputs=SPEEDS, **options)[SPEEDS]
+        )
 
-    loose = {"rtol": 1e-5, "atol": 1e-5}
-    run(**loose if repeat else {})
-    if not repeat:
-        return {}
-    (run_s, speeds), (loose_s, rough) = (warm_time(lambda o=o: run(**o)) for o in ({}, loose))
-    return {"run, s": run_s, "at 1e-5, s": loose_s, "apart, mHz": 6e4 * abs(speeds - rough).max()}
+    run(1e-3)
+    return run
+
+
+def large_cases(folders: list[str]) -> Figures:
+    """Trip each case's largest unit and run to 20 s. The cases take turns."""
+    runs, tolerances = [*map(_largest_trip, folders)], (5e-7, 1e-5)
+    rounds = [
+        [[warm_time(partial(run, x), 1, 0) for x in tolerances] for run in runs] for _ in range(3)
+    ]
+    figures = {}
+    for folder, own in zip(folders, zip(*rounds, strict=True), strict=True):
+        name, seconds = Path(folder).name, np.median([[x[0] for x in both] for both in own], axis=0)
+        figures[f"{name}: run at the default tolerance, s"] = seconds[0]
+        figures[f"{name}: run at 1e-5, s"] = seconds[1]
+        figures[f"{name}: largest difference of the two, mHz"] = (
+            6e4 * abs(own[0][0][1] - own[0][1][1]).max()
+        )
+    return figures
 
 
 def _study_run(buses: int) -> tuple[Any, jg.System]:
@@ -67,22 +83,22 @@ def _study_run(buses: int) -> tuple[Any, jg.System]:
 
 def growth(sizes: list[int]) -> Figures:
     """Time the sizes in turn, so that a host whose speed drifts treats them alike."""
-    runs, figures = [_study_run(buses) for buses in sizes], {}
+    runs = [_study_run(buses) for buses in sizes]
     times = np.array(
         [[warm_time(partial(*run), 1, enough=2)[0] for run in runs] for _ in range(ROUNDS)]
     )
-    for buses, (compiled, system), seconds in zip(sizes, runs, times.T, strict=True):
-        buffers: Any = compiled.memory_analysis()
-        size = buffers.temp_size_in_bytes + buffers.argument_size_in_bytes
-        counts = {name: int(n) for name, n in compiled(system).stats.items()}
-        size = (size + buffers.output_size_in_bytes) / 2**20
-        named = {"run, s": np.median(seconds), "run's memory, MB": size, **counts}
-        figures |= {f"{buses}: {name}": value for name, value in named.items()}
-    return figures | _spread("ratio", times[:, -1] / times[:, 0])
+    buffers: Any = [compiled.memory_analysis() for compiled, _ in runs]
+    small, large = (
+        x.temp_size_in_bytes + x.argument_size_in_bytes + x.output_size_in_bytes for x in buffers
+    )
+    ratio = f"{sizes[1]} buses over {sizes[0]}"
+    return _spread(f"{ratio}, in time", times[:, 1] / times[:, 0]) | {
+        f"{ratio}, in memory": large / small
+    }
 
 
 def _spread(name: str, values: np.ndarray) -> Figures:
-    return {name: np.median(values), "least": values.min(), "most": values.max()}
+    return {name: np.median(values), "least of the rounds": values.min(), "most": values.max()}
 
 
 def _sweep_rate() -> Callable[[int], float]:
@@ -104,7 +120,8 @@ def _sweep_rate() -> Callable[[int], float]:
 
 
 def sweep(count: int) -> Figures:
-    return {"scenarios/s": _sweep_rate()(count)}
+    _sweep_rate()(count)
+    return {}
 
 
 def sweep_speed_up(count: int) -> Figures:
@@ -119,28 +136,27 @@ def sweep_speed_up(count: int) -> Figures:
 
     rates = np.array([(on(first), on(first, second), on(second)) for _ in range(2 * ROUNDS)])
     one, two = rates[:, ::2].mean(axis=1), rates[:, 1]
-    return {"one core": np.median(one), "two": np.median(two)} | _spread("ratio", two / one)
+    return {"on one core": np.median(one), "on two": np.median(two)} | _spread("ratio", two / one)
 
 
 def in_process(title: str, cores: int, cache: str | bool, job: Any, *arguments: Any) -> None:
     """Print a job's figures. `cache` is a folder; or whether to call `speed_up_compiles` at all."""
     chosen = set(sorted(os.sched_getaffinity(0))[:cores])
-    started = time.perf_counter()
     printed = subprocess.check_output(
         [sys.executable, __file__, "--job", json.dumps([job.__name__, cache, arguments])],
         preexec_fn=lambda: os.sched_setaffinity(0, chosen),
     )
-    figures = json.loads(printed)
-    figures = {"from start, s": figures.pop("clock") - started, **figures}
-    cells = "; ".join(f"{name}: {value:.4g}" for name, value in figures.items())
-    print(f"{title} (cores: {len(chosen)})\n    {cells}", flush=True)
+    for k, (name, value) in enumerate(json.loads(printed).items()):
+        print_row("" if k else title, name, f"{value:,.0f}" if value >= 100 else f"{value:.3g}")
 
 
 def main() -> None:
     parts = ["growth", "sweep", "large"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--large", metavar="FOLDER", help="holds a large case.raw and case.dyr")
+    parser.add_argument(
+        "--large", metavar="FOLDER", nargs="+", help="each holds a large case.raw and case.dyr"
+    )
     parser.add_argument("--job", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.job:
@@ -149,9 +165,10 @@ def main() -> None:
         if cache:
             jg.speed_up_compiles(None if cache is True else cache)
         figures = globals()[name](*arguments)
-        print(json.dumps({**figures, "peak memory, MB": peak_mb(), "clock": time.perf_counter()}))
+        print(json.dumps({**figures, "peak memory of the process, MB": peak_mb()}))
         return
 
+    print_row("Measurement", "Quantity", "Value", heading=True)
     with tempfile.TemporaryDirectory() as cache:
         if "growth" in args.only:
             in_process("Growth", 1, True, growth, [144, 1152])
@@ -160,8 +177,7 @@ def main() -> None:
             for count in (1000, 10_000):
                 in_process(f"Sweep of {count}", 2, cache, sweep, count)
         if "large" in args.only and args.large:
-            in_process("Large case, empty cache", 2, cache, large_case, args.large, False)
-            in_process("Large case, cached", 1, cache, large_case, args.large, True)
+            in_process("20 s with the largest trip", 1, True, large_cases, args.large)
 
 
 if __name__ == "__main__":

@@ -197,7 +197,7 @@ def main() -> None:
     results = pd.DataFrame(rows)
     draw(results).savefig(args.output / "peers.png", dpi=110)
     print(results.to_string(index=False, na_rep="", float_format="{:.3g}".format))
-    print(f"\nAt equal error\n\n{comparison(results)}")
+    print(f"\nAt equal error:\n\n{comparison(results)}")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from timing import print_row
 
 import jaxgrid as jg
 
@@ -95,8 +96,9 @@ def main() -> None:
         cells.append(errors(single[name, tolerance], double[name, tolerance]))
         print(f"| {name} | {tolerance:g} | {' | '.join(cells)} |")
     change = {name: np.abs(rounded[name] - exact[name]).max() for name in exact}
-    print(f"\nSurrogate: frequencies change by {1e3 * change['surrogate']:.2g} mHz.")
-    print(f"Neural ODE: outputs change by {change['model'] / np.ptp(exact['model']):.1e} of range.")
+    print_row("Learned model", "Largest change in single precision", heading=True)
+    print_row("Surrogate", f"{1e3 * change['surrogate']:.2g} mHz")
+    print_row("Neural ODE", f"{change['model'] / np.ptp(exact['model']):.0e} of the outputs' range")
 
 
 if __name__ == "__main__":

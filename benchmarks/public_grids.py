@@ -6,7 +6,6 @@ Each subfolder holds case.raw and case.dyr. The result is a table in Markdown.
 """
 
 import argparse
-import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -59,14 +58,13 @@ def row(folder: Path, gradient: bool, rerated: bool) -> list[str]:
     system, grid = case.build(**OPTIONS), case._in_service()
     bus, unit = disturbances(case)
     flat, fault = jax.block_until_ready([run(system, bus, unit, t, np.inf) for t in (np.inf, 0.0)])
-    started = time.perf_counter()
     trip = jax.block_until_ready(run(system, bus, unit, np.inf, 0.0))
-    took, values = time.perf_counter() - started, np.asarray(flat[OUTPUTS])
+    values = np.asarray(flat[OUTPUTS])
     first = np.asarray(flat["bus_*.voltage_magnitude"])[:, 0]
     apart = np.abs(first - [b.voltage for b in grid.buses]).max()
     steps = [str(x.stats["steps"]) if x.ok else x.reason for x in (fault, trip)]
     cells = [folder.name, len(grid.buses), f"{apart:.0e}", f"{np.ptp(values, axis=1).max():.0e}"]
-    cells += [*steps, f"{jg.nadir(trip):.2f}", f"{took:.2f}"]
+    cells += [*steps, f"{jg.nadir(trip):.2f}" * bool(trip.ok)]
     return [*map(str, cells), f"{gradient_error(system, bus, unit):.2%}" if gradient else ""]
 
 
@@ -75,16 +73,21 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--no-gradient", action="store_true")
-    parser.add_argument("--rerate", action="store_true", help="raise each MBASE above its output")
+    parser.add_argument(
+        "--rerate",
+        nargs="+",
+        default=[],
+        help="grids in which to raise each MBASE above its output",
+    )
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     jg.speed_up_compiles()
     warnings.simplefilter("ignore")
-    titles = [*COLUMNS, "Trip, s", "Gradient's error"]
+    titles = [*COLUMNS, "Gradient's error"]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for name in args.names or sorted(x.parent.name for x in args.folder.glob("*/case.dyr")):
         print(
-            f"| {' | '.join(row(args.folder / name, not args.no_gradient, args.rerate))} |",
+            f"| {' | '.join(row(args.folder / name, not args.no_gradient, name in args.rerate))} |",
             flush=True,
         )
 

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 from derivatives import SPEEDS, in_turns, named
+from timing import print_row
 
 import jaxgrid as jg
 
@@ -60,8 +61,9 @@ def main() -> None:
         "First call": [*map(statistics.median, firsts)],
         "Run": in_turns(plain, guarded, rounds=15),
     }
+    print_row("Time of", f"Added by {COUNT:,} relays", heading=True)
     for title, (a, b) in rows.items():
-        print(f"{title}: {a:.3g} s, and {b:.3g} s with {COUNT} relays: {b / a - 1:+.0%}")
+        print_row(title, f"{b / a - 1:+.0%}")
 
 
 if __name__ == "__main__":

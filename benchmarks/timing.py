@@ -22,6 +22,12 @@ def warm_time(call: Callable[[], Any], at_least: int = 3, enough: float = 3.0) -
     return statistics.median(times), result
 
 
+def print_row(*cells: Any, heading: bool = False) -> None:
+    """Print a row of a Markdown table."""
+    row = f"| {' | '.join(map(str, cells))} |"
+    print(f"\n{row}\n{'|---' * len(cells)}|" if heading else row, flush=True)
+
+
 def compile_timed(function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
     """Return the time to trace and compile, and the compiled function."""
     started = time.perf_counter()

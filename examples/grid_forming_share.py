@@ -2,6 +2,8 @@
 
 It is the study of Roberts et al. (2022) on a grid from its own files, such as Hawaii 40. Each
 inverter plant gets a REGFMA1 twin. A CTESN learns the trip of the largest machine over both shares.
+
+python examples/grid_forming_share.py case.raw case.dyr --reactive-limits --limits widen
 """
 
 import argparse
@@ -10,7 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from _cases import build, by_output, case_parser, launch, read
+from _cases import build, case_parser, launch, read
 from matplotlib.figure import Figure
 from scipy.interpolate import RBFInterpolator
 
@@ -24,14 +26,18 @@ FORMING = d.ConverterPlant(converter=d.psse.REGFMA1.typical(mp=0.05))
 
 
 def study_of(case: jg.Case, args: argparse.Namespace) -> jg.Study:
-    flow = jg.power_flow(case, unsupported="drop")
+    flow = jg.power_flow(case, unsupported="drop", reactive_limits=args.reactive_limits)
     power = dict(zip(flow.generators, flow.p.tolist(), strict=True))
     running = [g for g in case.generators if power.get(g.name, 0) > 0 and g.model is not None]
     plants = [g for g in running if isinstance(g.model, d.ConverterPlant)]
     if not plants:
         raise ValueError("Give a .raw and a .dyr file with inverter plants that are running.")
     machines = {g.name: g for g in running if isinstance(g.model, d.SynchronousGenerator)}
-    tripped = machines.pop(next(name for name in by_output(case) if name in machines))
+    tripped = machines.pop(
+        next(
+            name for name in sorted(power, key=power.__getitem__, reverse=True) if name in machines
+        )
+    )
     twins = [replace(g, id=f"{g.id}F", model=FORMING, p=0.0, metered_branch=None) for g in plants]
     system = build(replace(case, generators=[*case.generators, *twins]), args)
     inverters, turning = (sum(power[g.name] for g in x) for x in (plants, machines.values()))

@@ -132,6 +132,12 @@ class AbstractCriterion(eqx.Module):
         """Return the outputs that it needs besides voltages, speeds and rotor angles."""
         return ()
 
+    def _settings(self) -> str:
+        """Return its numbers and patterns, for a report."""
+        given = {k: x for k, x in vars(self).items() if x is not None and not callable(x)}
+        shown = (f"{k} = {np.asarray(x).tolist()}" for k, x in given.items() if np.ndim(x) < 2)
+        return ", ".join(shown)
+
     def _owners(self, sol: Solution) -> tuple[str, ...]:
         """Return the bus or the unit that each signal stands for."""
         return tuple(name.partition(".")[0] for name in self._signals(sol))

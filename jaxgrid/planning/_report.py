@@ -32,7 +32,7 @@ class Evidence(NamedTuple):
 
     Attributes:
         about: The contingencies' `names`, the `reasons` why runs ended early, and the `criteria`:
-            each with its `name`, `unit` and `signals`, and each run's label and limits as `axes`.
+            each with its `name`, `unit`, `settings` and `signals`, and each run's `axes`.
         arrays: `ts`; each run's `times` of disturbance; and for criterion `k`, the positions of
             its `worst k` signals, and as `curves k` those signals and then the range of all.
     """

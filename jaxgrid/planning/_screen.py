@@ -85,8 +85,7 @@ class _Contingency(eqx.Module):
         failed = sol._causes() > Cause.VOLTAGE_COLLAPSE
         # An unstable run's metrics hold up to its end.
         speeds = Solution(sol.ts, sol._table, ok=~failed, frequency=sol.frequency)
-        cleared = (times[1] == times[0]) | (sol.ts > times[1] + 1e-9)
-        cleared = cleared.at[-1].set(True) if "at" in row else self._cleared(row, sol)
+        cleared = ((times[1] == times[0]) | (sol.ts > times[1] + 1e-9)).at[-1].set(True)
         lowest = jnp.where(cleared & row["watched"][:, None], voltages, jnp.inf).min(1)
         collapsed = sol.ok & (row["watched"] & (voltages[:, -1] < COLLAPSED * voltages[:, 0])).any()
         assert sol.step_times is not None and sol.shed is not None
@@ -108,9 +107,6 @@ class _Contingency(eqx.Module):
             found |= {"cause": sol._causes(), "times": times}
             found["criteria"] = [_evidence(criterion, sol) for criterion in self.criteria]
         return found
-
-    def _cleared(self, row: dict[str, Array], sol: Solution) -> Array:
-        return (row["bus"] < 0) | (sol.ts > self.settings["clear"] + 1e-9)
 
 
 def _with_collapse(safe: float, row: dict[str, np.ndarray]) -> dict[str, np.ndarray] | None:

@@ -79,7 +79,13 @@ def _judged(run: Any, names: list[str], rows: Any, values: Any) -> tuple[dict, A
         columns[f"{name} time"] = np.where(broken, values["end"], found["time"])
         axes = [criterion._axis(*times[:2]) for times in values["times"].tolist()]
         criteria.append(
-            {"name": name, "unit": criterion.unit, "signals": list(owners), "axes": axes}
+            {
+                "name": name,
+                "unit": criterion.unit,
+                "settings": criterion._settings(),
+                "signals": list(owners),
+                "axes": axes,
+            }
         )
         arrays |= {f"curves {k}": found["curves"], f"worst {k}": found["worst"]}
         least.append(np.nan_to_num(found["margin"] / criterion._scale, nan=-np.inf))

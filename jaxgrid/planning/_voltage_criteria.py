@@ -174,7 +174,7 @@ class WithinRideThrough(AbstractCriterion):
     units: tuple[str, ...] = eqx.field(static=True)
     on: str = eqx.field(static=True)
     steps: Any  # A row for each threshold: 1 above or -1 below, its level, its time, if it sums.
-    standard: bool = eqx.field(static=True)
+    standard: str | None = eqx.field(static=True)
 
     _scale: ClassVar = 0.1
 
@@ -193,7 +193,9 @@ class WithinRideThrough(AbstractCriterion):
         ]
         if not rows:
             raise ValueError(f"The curve has no threshold on {on!r}. Use 'voltage' or 'frequency'.")
-        self.units, self.on, self.standard = as_patterns(units), on, isinstance(curve, str)
+        self.units, self.on, self.standard = as_patterns(units), on, None
+        if isinstance(curve, str):
+            self.standard = curve
         self.steps = jnp.array(rows, float)
 
     @property

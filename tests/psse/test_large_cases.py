@@ -61,12 +61,13 @@ def test_public_grids_read_whole(reference_dir, name):
 @pytest.mark.parametrize("name", [*GRIDS, "sd133"])
 def test_public_grids_run(reference_dir, root, name):
     rows = [
-        x.strip("| ").split(" | ")
+        [cell.strip() for cell in x.split("|")[1:]]
         for x in (root / "docs" / "validation.md").read_text().splitlines()
     ]
-    stated = next(row for row in rows if row[0].startswith(f"`{name}`"))
+    stated = next(row for row in rows if row[:1] == [name])
     found = runpy.run_path(str(root / "benchmarks" / "public_grids.py"))["row"](
         reference_dir / "grids" / name, False, name == "ieee145"
     )
     assert float(found[2]) <= float(stated[2]) and float(found[3]) < 1e-11
-    assert found[4].isdigit() and float(found[6]) == pytest.approx(float(stated[3]), abs=0.011)
+    assert found[4].isdigit() and found[5].isdigit() == stated[5].isdigit()
+    assert float(found[6] or 0) == pytest.approx(float(stated[6] or 0), abs=0.011)
