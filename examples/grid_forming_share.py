@@ -33,11 +33,7 @@ def study_of(case: jg.Case, args: argparse.Namespace) -> jg.Study:
     if not plants:
         raise ValueError("Give a .raw and a .dyr file with inverter plants that are running.")
     machines = {g.name: g for g in running if isinstance(g.model, d.SynchronousGenerator)}
-    tripped = machines.pop(
-        next(
-            name for name in sorted(power, key=power.__getitem__, reverse=True) if name in machines
-        )
-    )
+    tripped = machines.pop(max(machines, key=power.__getitem__))
     twins = [replace(g, id=f"{g.id}F", model=FORMING, p=0.0, metered_branch=None) for g in plants]
     system = build(replace(case, generators=[*case.generators, *twins]), args)
     inverters, turning = (sum(power[g.name] for g in x) for x in (plants, machines.values()))

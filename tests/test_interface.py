@@ -76,6 +76,7 @@ def test_the_reference_lists_every_name(root):
         for page in root.glob("docs/api/*.md")
         for name in re.findall(r"^::: (\S+)", page.read_text(), re.MULTILINE)
     }
+    listed.add("jaxgrid.devices.psse")  # The model reference has these, and a test of its own.
     for module in MODULES:
         names = {f"{module.__name__}.{n}" for n in module.__all__}
         missing = names - listed - {m.__name__ for m in MODULES}

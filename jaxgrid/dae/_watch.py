@@ -46,7 +46,9 @@ def _expiry(triggers: Triggers, timers: Timers) -> PerGuard:
     """Return when each guard will act if it stays as it is."""
     latches = timers.latches
     before = take(jnp.append(-jnp.inf, latches.acted), triggers.previous + 1)
-    timing = latches.picked & jnp.isinf(latches.acted) & (latches.entered > before)
+    # The same crossing can give the two turns times that differ in their last bits.
+    entered = latches.entered - 4 * jnp.finfo(before.dtype).eps * jnp.abs(latches.entered)
+    timing = latches.picked & jnp.isinf(latches.acted) & (entered > before)
     return jnp.where(timing, timers.since + triggers.delay, jnp.inf)
 
 

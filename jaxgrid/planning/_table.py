@@ -145,5 +145,9 @@ def read_table(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> S
     table = ScreenTable(columns, pd.Index(header["index"], name="contingency"))
     if "about" in header:
         own = {key: arrays[key] for key in arrays if not key.startswith(("column", "jaxgrid"))}
+        for key in (key for key in own if key.startswith("curves")):
+            runs, _, times = own[key].shape if own[key].ndim == 3 else (0, 0, 0)
+            if (runs, times) != (len(own["times"]), len(own["ts"])) or np.isnan(own[key]).any():
+                raise TypeError(f"{key} has the shape {own[key].shape}, or holds NaN")
         table._evidence = Evidence(header["about"], own)
     return table

@@ -90,6 +90,10 @@ def read_solution(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -
     ts, values, history, batch = arrays["ts"], arrays["values"], None, arrays["ok"].shape
     if values.shape != (*batch, len(header["names"]), ts.shape[-1]):
         raise TypeError(f"its outputs have the shape {values.shape}")
+    if any(np.isnan(arrays[key]).any() for key in ("ts", "step_times") if key in arrays):
+        raise TypeError("its times hold NaN")
+    if arrays["ts"].shape[:-1] != batch or arrays.get("step_times", ts).shape[:-1] != batch:
+        raise TypeError("its times are not those of its scenarios")
     if "history" in header:
         logs, watched, sites = _tuples(header["history"])
         inertia, times, acted, room = (jnp.asarray(arrays[f"history.{k}"]) for k in range(4))

@@ -81,7 +81,8 @@ def _draw(ax: Any, panel: Panel, other: Panel | None) -> tuple[list[Any], list[s
     for k, name in enumerate(panel.names):
         if other is not None and name in other.names:
             y = other.curves[list(other.names).index(name)]
-            ax.plot(other.ts.T, y.T, "--", color=f"C{k}", lw=0.9)
+            colour = f"C{k}" if panel.names[1:] else "0.2"
+            ax.plot(other.ts.T, y.T, "--", color=colour, lw=0.9, zorder=3.5)
     lines: dict[str, list[Any]] = {}
     for value, text, *span in panel.limits:
         first, last = np.clip(span, panel.ts.min(), panel.ts.max())

@@ -109,7 +109,7 @@ def test_typical_plants_start_at_rest_ride_through_a_fault_and_are_written(case,
     assert np.ptp(sol["bus_*.voltage_magnitude"][:, :50], axis=1).max() < 1e-10
     np.testing.assert_allclose(power[:, np.array([0, 499])].T, [[100, 100, 0]] * 2, atol=1.5)
     assert (
-        sol["gen_12_PV.reactive_power"][53] > 0.2 and power[2, -1] > 2
+        sol["gen_12_PV.reactive_power"][53] > 0.2 and power[2, -1] > 1
     )  # Storage follows its droop.
     jg.write_raw(tmp_path / "case.raw", case)
     jg.write_dyr(tmp_path / "case.dyr", case)

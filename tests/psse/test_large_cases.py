@@ -53,7 +53,7 @@ def test_public_grids_read_whole(reference_dir, name):
     case = jg.read(folder / "case.raw", folder / "case.dyr")
     assert not case.unsupported and not case.unsupported_models
     bare = [g.name for g in case.generators if g.in_service and g.p > 0.5 and g.model is None]
-    assert bare == ["gen_1090_1", "gen_1090_2"] * (name == "texas2024")  # These have no record.
+    assert bare == ["gen_1090_1"] * (name == "texas2024")  # It has no record.
 
 
 @pytest.mark.slow

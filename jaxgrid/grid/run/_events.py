@@ -166,7 +166,7 @@ class TripBranch(AbstractTargetedEvent):
 class Step(AbstractEvent):
     """Move a set-point, or a load's `p` or `q`.
 
-    Args:
+    Attributes:
         path: Such as `"gen_1_1.v_ref"`; `p_ref` and `q_ref` are on the unit's base, and a load's
             `p` and `q` on the system's.
         at: The time, s.
