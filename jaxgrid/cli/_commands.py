@@ -41,7 +41,7 @@ _FLAT = 1e-6  # pu; a run with no event may drift this far.
 _SHOWN, _MOST_SAMPLES = 20, 10**7
 
 
-def _in_flags(message: Any) -> str:
+def in_flags(message: Any) -> str:
     """Return the library's advice with the command's flags in place of its arguments."""
     text = str(message)
     for argument, flag in _FLAGS.items():
@@ -50,16 +50,13 @@ def _in_flags(message: Any) -> str:
 
 
 def _built(case: Case, args: Namespace, lenient: bool = False) -> System:
-    try:
-        return case.build(
-            loads=args.loads,
-            unmodelled="load" if args.net_unmodelled or lenient else "error",
-            unsupported="drop" if args.drop_unsupported or lenient else "error",
-            limits="widen" if args.widen_limits or lenient else "error",
-            reactive_limits=args.reactive_limits,
-        )
-    except ValueError as error:
-        raise ValueError(_in_flags(error)) from None
+    return case.build(
+        loads=args.loads,
+        unmodelled="load" if args.net_unmodelled or lenient else "error",
+        unsupported="drop" if args.drop_unsupported or lenient else "error",
+        limits="widen" if args.widen_limits or lenient else "error",
+        reactive_limits=args.reactive_limits,
+    )
 
 
 def _read(args: Namespace) -> Case:
@@ -89,7 +86,7 @@ def check(args: Namespace) -> bool:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         system = _built(case, args, lenient=True)
-    notes = [_in_flags(x.message) for x in caught]
+    notes = [in_flags(x.message) for x in caught]
     outside = [note for note in notes if "Such limits are widened" in note]
     for note in (note for note in notes if note not in outside):
         warnings.warn(note, stacklevel=1)

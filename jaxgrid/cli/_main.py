@@ -11,7 +11,7 @@ import jax
 from .._version import __version__
 from ..common import SimulationError
 from ..compiling import speed_up_compiles
-from ._commands import CRITERIA, check, run, screen_case
+from ._commands import CRITERIA, check, in_flags, run, screen_case
 
 _CODES = """exit codes:
   0  all is well
@@ -114,6 +114,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _say(kind: str, message: object) -> None:
+    print(f"{kind}: {in_flags(message)}", file=sys.stderr)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     args = _parser().parse_args(arguments)
@@ -121,11 +125,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not args.no_cache:
         speed_up_compiles()
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+        warnings.showwarning = lambda message, *_: _say("warning", message)
         try:
             return 0 if args.function(args) else 1
         except (SimulationError, ValueError, OSError) as error:
-            print(f"error: {error}", file=sys.stderr)
+            _say("error", error)
             return 1 if isinstance(error, SimulationError) else 2
         except KeyboardInterrupt:
             return 130

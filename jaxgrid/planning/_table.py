@@ -87,7 +87,8 @@ def _judged(run: Any, names: list[str], rows: Any, values: Any) -> tuple[dict, A
                 "axes": axes,
             }
         )
-        arrays |= {f"curves {k}": found["curves"], f"worst {k}": found["worst"]}
+        curves = np.where(np.isnan(found["curves"]), np.inf, found["curves"])  # Of unfinished rows.
+        arrays |= {f"curves {k}": curves, f"worst {k}": found["worst"]}
         least.append(np.nan_to_num(found["margin"] / criterion._scale, nan=-np.inf))
     unmet = np.array([columns[name] != "pass" for name in headings])
     failures = [", ".join(np.array(headings)[row]) for row in unmet.T]
@@ -101,10 +102,8 @@ def _judged(run: Any, names: list[str], rows: Any, values: Any) -> tuple[dict, A
 def ranked(run: Any, names: list[str], rows: Mapping[str, Any], result: SweepResult) -> ScreenTable:
     """Return the finished rows of a screen, worst first."""
     layout, values, watched = run.system._layout, result.values, rows["watched"]
-    buses, cut_off = (
-        np.array(layout.topology.buses),
-        ~watched[:, layout.bus[[*layout.loads.values()]]],
-    )
+    buses = np.array(layout.topology.buses)
+    cut_off = ~watched[:, layout.bus[[*layout.loads.values()]]]
     metrics = {"shed": cut_off @ np.asarray(load_power(layout, start(run.system)))} | values
     metrics |= {
         "lowest_bus": buses[values["lowest_bus"]],

@@ -92,6 +92,8 @@ def figure(
     worst: int,
 ) -> "Figure":
     criteria = list(criteria) if isinstance(criteria, Sequence) else [criteria]
+    if odd := [x for x in criteria if not hasattr(x, "_panel")]:
+        raise ValueError(f"`plot` draws criteria such as `jg.VoltageDip()`, and not {odd[0]!r}.")
     if not isinstance(worst, int | np.integer) or worst < 1:
         raise ValueError(f"`worst` is {worst!r}, but must be a whole number, 1 or more.")
     if outputs is None and not criteria:

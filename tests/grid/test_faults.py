@@ -138,6 +138,22 @@ def test_an_unbalanced_fault_on_a_line_sees_the_impedance_at_its_own_point(syste
     np.testing.assert_allclose(half, bolted / 2, atol=1e-5)
 
 
+@pytest.mark.long
+def test_a_batch_of_lines_and_places_equals_its_single_runs(system):
+    def lowest(branch, where):
+        fault = jg.LineFault(branch, 0.1, 0.2, where=where, kind="ll")
+        return run(system, fault, throw=False)["bus_2.voltage_magnitude"][15]
+
+    lines, places = (
+        np.append(system.index("branch_*"), system.index("bus_1")),
+        np.array([0.2, 0.9, 0.5]),
+    )
+    single = [lowest("branch_1_2_2", 0.2), lowest("branch_1_2_1", 0.9)]
+    found = jax.vmap(lowest)(lines, places)
+    np.testing.assert_allclose(found[:2], single, atol=1e-8)
+    assert single[1] < single[0] - 0.1 and found[2] == pytest.approx(1)  # That run never starts.
+
+
 def test_a_permanent_fault_trips_the_line_again(system):
     sol = run(system, jg.LineFault("branch_1_2_1", 0.1, 0.15, reclose=0.8, permanent=True))
     log = sol.log()

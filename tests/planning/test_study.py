@@ -111,6 +111,15 @@ def test_the_report_needs_no_other_file_and_keeps_names_as_text(table, folder):
         table[["nadir"]].report(folder / "report.html")
 
 
+@pytest.mark.slow
+def test_an_accelerators_code_gives_the_same_table(system, table, folder, code_for):
+    with code_for("gpu"):
+        again = jg.screen(system, jg.read_contingencies(folder / "list.csv"), criteria=CRITERIA)
+    margins = [name for name in table if name.endswith("margin")]
+    assert again["failures"].equals(table["failures"])
+    np.testing.assert_allclose(again[margins], table[margins], rtol=1e-3, atol=1e-3)
+
+
 def test_saved_runs_and_screens_of_format_1_open(root, tmp_path):
     sol, table = (jg.load(root / f"tests/data/{x}_format_1.npz") for x in ("solution", "screen"))
     assert sol.log().event.tolist() == ["fault", "clear", "trip"] and sol.final.t == 2
