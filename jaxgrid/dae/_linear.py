@@ -1,6 +1,6 @@
 """The linearised equations of one step, solved stage by stage by refinement with kept factors."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import equinox.internal as eqxi
@@ -70,9 +70,8 @@ class Linearised(NamedTuple):
             # The size stays finite where the solution is exactly zero.
             return size / (self.accuracy * rms(scale * x) + limits.eps * size + limits.tiny)
 
-        # Multipliers of the two kinds of row differ in size by orders of magnitude.
-        mass = self.step.equations.mass
-        return jnp.maximum(relative(mass), relative(mass == 0)) if self.transposed else relative(1)
+        weights = self.step.equations.multiplier_weights() if self.transposed else (1,)
+        return reduce(jnp.maximum, map(relative, weights))
 
     def _problem(self, progress: _Progress) -> Problem:
         i, own = progress.i, jnp.maximum(progress.i, 0)

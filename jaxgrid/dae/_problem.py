@@ -86,6 +86,13 @@ class AbstractEquations(eqx.Module):
         jacobian = jnp.where(matrix.rows[:, None], jax.jacfwd(self.rhs, 1)(t, y), 0)
         return DenseFactors(invert(jnp.diag(matrix.diagonal) - jacobian * matrix.columns))
 
+    def multiplier_weights(self) -> tuple[Vector, ...]:
+        """Return weights of the rows, under each of which reverse mode has to converge.
+
+        The multipliers of differential and of algebraic rows differ in size by orders of magnitude.
+        """
+        return self.mass, 1.0 * (self.mass == 0)
+
     def active(self) -> Mask:
         """Return which unknowns follow their equations. The others keep their values."""
         return jnp.ones(self.mass.shape, bool)

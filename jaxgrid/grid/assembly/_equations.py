@@ -154,6 +154,13 @@ class GridEquations(AbstractEquations):
             change = change._replace(switched=counts > 0)
         return factor_blocks(layout.structure, *self._functions(), y, matrix, change)
 
+    def multiplier_weights(self) -> tuple[Vector, ...]:
+        """Beside an infinite bus, the multiplier of the frame's speed hides those of the buses."""
+        usual = super().multiplier_weights()
+        if not self.layout.with_role("source"):
+            return usual
+        return *usual, usual[-1] * (np.arange(len(self.mass)) < len(self.mass) - 1)
+
     def active(self) -> Bool[Array, " unknowns"]:
         moving = take(self._online(), self.layout.owner) | self.layout.zeroed
         return jnp.concatenate([moving, jnp.ones(len(self.mass) - len(moving), bool)])
@@ -225,13 +232,10 @@ def _gain(layout: Layout, fixed: Fields, varying: Fields) -> Float[Array, " port
     frame = jnp.where(weights("source").sum() > 0, 0, frame)
     frame = frame / jnp.where(frame.sum() > 0, frame.sum(), 1)
     # Each port takes its unit's scale, its unit's share of the frame, or 1.
-    # The frame's equation is in rad/s. In pu its multiplier would be so large in reverse mode that
-    # it would hide those of the buses from the test of convergence.
     rows, n = [], len(scale)
-    for k, section in enumerate((layout.active, layout.passive)):
+    for section in (layout.active, layout.passive):
         rows += [units for units, _ in section.terminals.values() for _ in range(2)]
-        rows += [n + section.units, np.full(section.ports.indices[-1].size, 2 * n + k)]
-    frame = layout.base_speed * jnp.append(frame, 1)
+        rows += [n + section.units, np.full(section.ports.indices[-1].size, 2 * n)]
     return take(jnp.concatenate([scale, frame, jnp.ones(1)]), np.concatenate(rows))
 
 
