@@ -139,7 +139,7 @@ class StepControl(diffrax.AbstractAdaptiveStepSizeController[Control, None]):
         cautious = plain * jnp.minimum(error / old.error, 1) ** (0.3 / error_order)
         grow = (cautious > _WORTH_GROWING) & old.accepted
         factor = jnp.where(grow, cautious, jnp.where(error > _MUST_SHRINK, plain, 1))
-        # Lengths come from a fixed ladder, so that rounding (which differs under `vmap`) or a tiny
+        # Step sizes come from a fixed set, so that rounding (which differs under `vmap`) or a tiny
         # change of a parameter leaves the sequence of steps exactly as it is.
         rung = jnp.round(_RUNGS * jnp.log2(old.end.since(old.start) * jnp.clip(factor, 0.1, 10)))
         start = select(accept, old.end, old.start)

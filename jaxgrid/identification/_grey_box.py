@@ -41,7 +41,7 @@ class Estimator(NamedTuple):
     def state_after(self, equations: Equations, us: Array, ys: Array) -> Float[Array, " states"]:
         """Return the state one row after a history, from the likeliest state at its first row.
 
-        The states' distribution has heavy tails, so that it gives way to a history far from it.
+        The states' distribution has heavy tails, so a history far from it can overrule it.
         """
 
         def errors(z: Array) -> Array:

@@ -60,7 +60,11 @@ def _solve(
 
 
 def _explain(report: Report) -> Exception:
-    cause = "it used all its `max_steps`" if report.exhausted else "no step was short enough"
+    cause = (
+        "it used all its `max_steps`"
+        if report.exhausted
+        else "it did not converge, even at the smallest step size"
+    )
     return SimulationError(
         f"The solver stopped at t = {report.t:.6g} because {cause}. Check that the equations have "
         "a finite solution there, or loosen `rtol` and `atol`."
