@@ -51,7 +51,7 @@ def test_a_mixed_derivative_whose_first_part_leaves_the_power_flow_alone():
     assert jax.grad(slope)(jnp.array(9.67)) == pytest.approx(float(expected), rel=1e-6)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_mode(reference_dir):
     folder = reference_dir / "psse" / "gencls_omib"
     system = jg.read(folder / "case.raw", folder / "case.dyr").build()

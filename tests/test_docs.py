@@ -13,6 +13,7 @@ import jaxgrid as jg
 ROOT = Path(__file__).parents[1]
 CODE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+SLOW = "surrogates.md", "wide-surrogates.md", "identification.md", "gradients.md"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -39,6 +40,7 @@ def with_its_programs(page):
     groups = {"frequency_study": "14 buses", "playback": "playback", "kundur": "test_kundur"}
     group = next((groups[word] for word in groups if word in code), page.name)
     long = [pytest.mark.long] * (page.name not in ("README.md", "networks.md", "block-diagrams.md"))
+    long += [pytest.mark.slow] * (page.name in SLOW)
     return pytest.param(page, marks=[pytest.mark.xdist_group(group), *long], id=page.name)
 
 
@@ -66,7 +68,7 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.xdist_group("14 buses")
-@pytest.mark.long
+@pytest.mark.slow
 def test_frequency_example(tmp_path, capsys):
     runpy.run_path(str(ROOT / "examples" / "frequency_study.py"))["main"](
         ["--output", str(tmp_path)]

@@ -5,7 +5,7 @@ import pytest
 
 import jaxgrid as jg
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 POINT = {"cig": 0.5, "gfm": 0.25}
 

@@ -41,6 +41,7 @@ def in_reverse(p):
     return [jax.grad(lambda p, i=i: shedding(p)[i])(p) for i in (0, 1)]
 
 
+@pytest.mark.long
 def test_the_closed_form_of_load_shedding():
     np.testing.assert_allclose(shedding(P), [1.05360516, -0.01790616], rtol=5e-7)
     slopes = [

@@ -108,7 +108,7 @@ def test_what_cannot_go_on_is_refused(case, limited, whole):
     assert not sol.ok and not sol.final.ok and "initial state" in sol.reason
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_gradient_passes_from_run_to_run(limited):
     """In an inertia, the load, a step that is carried over, and the end of a fault that is."""
 

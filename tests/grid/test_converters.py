@@ -32,6 +32,7 @@ def run(system, bus=None, branch=None, unit=None, clear=1.15, x=1e-4, reclose=NE
     return jg.simulate(system, TS, events, max_angle=2 * np.pi, **{"throw": False} | options)
 
 
+@pytest.mark.long
 def test_every_bolted_fault_and_every_trip_has_an_answer(case, system):
     runs = [{"bus": bus.name, "clear": clear} for bus in case.buses for clear in (1.05, 1.15)]
     runs += [{"branch": b.name} for b in case.branches] + [

@@ -138,7 +138,7 @@ def test_an_unbalanced_fault_on_a_line_sees_the_impedance_at_its_own_point(syste
     np.testing.assert_allclose(half, bolted / 2, atol=1e-5)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_batch_of_lines_and_places_equals_its_single_runs(system):
     def lowest(branch, where):
         fault = jg.LineFault(branch, 0.1, 0.2, where=where, kind="ll")

@@ -85,6 +85,7 @@ def test_new_values_times_targets_and_tolerances_compile_nothing(system, caplog)
         assert caplog.text.count("Compiling") == 1
 
 
+@pytest.mark.long
 def test_a_batch_and_its_gradient_survive_failed_members(system):
     """Member 1 has no power flow, member 2 a NaN, and member 3 an index that is no generator's."""
     loads, inertias = jnp.array([1.5, 40, 1.5, 1.5, 1.4]), jnp.array([5, 5, jnp.nan, 5, 3])

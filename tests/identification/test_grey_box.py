@@ -157,6 +157,7 @@ def machines(steps, seed, ab=4.0):
     return simulated(rate, np.zeros(6), (steps, 3), seed, [3, 4, 5], **names)
 
 
+@pytest.mark.slow
 def test_a_graph_predicts_the_opening_of_an_edge(tmp_path):
     train, opened = machines(25, 0)[1], machines(12, 2, ab=0.0)
     model = jg.identify(train, 60, key=KEY, graph=GRAPH, width=1, steps=20)

@@ -17,6 +17,7 @@ fault_kundur"""
 
 def marked(name):
     long = [pytest.mark.long] * (name not in ("genrou", "exst1", "hygov", "renewable_v_control"))
+    long += [pytest.mark.slow] * (name in ("gensae", "pss2b", "multigen_generator_trip"))
     return pytest.param(name, marks=[pytest.mark.xdist_group(name), *long])
 
 

@@ -104,7 +104,8 @@ class PSS2C(PSS2B):
     tallies: ClassVar = TALLIES
     evidence: ClassVar = (
         "Closed form: its transfer function from speed, above and below the power that switches it "
-        "on."
+        "on. It has also been compared with the PSS/E trace in PowerSimulationsDynamics.jl's "
+        "tests, which no test here repeats: the power agrees within 5.5e-4 pu of a 0.046 pu swing."
     )
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
