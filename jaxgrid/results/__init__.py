@@ -7,7 +7,6 @@ from ._history import AbstractHistory, Sites
 from ._margins import held_room, margins
 from ._metrics import counted, is_frequency, least, nadir, rocof, settling_time
 from ._panels import Panel, draw, panel_of
-from ._plot import events_of
 from ._solution import Directory, Solution, Table, check_times
 from ._state import Agenda, Memory, Names, RelayNames, State, read_state, write_state
 
@@ -28,7 +27,6 @@ __all__ = [
     "check_times",
     "counted",
     "draw",
-    "events_of",
     "first_cause",
     "held_room",
     "is_bus_frequency",

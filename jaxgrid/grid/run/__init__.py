@@ -10,7 +10,6 @@ from ._events import (
     TripBranch,
     TripGenerator,
     TripLoad,
-    from_other_end,
     varying_position,
 )
 from ._faults import BusFault, LineFault
@@ -51,7 +50,6 @@ __all__ = [
     "choose",
     "fitted",
     "frequency_signals",
-    "from_other_end",
     "groups",
     "islands_of",
     "load_power",
