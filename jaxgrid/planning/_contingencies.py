@@ -113,7 +113,8 @@ def _table(system: System, events: list[Any], until: float) -> tuple[list[Any], 
     rows = sorted((x for x in zip(*columns, strict=True) if x[0] < np.inf), key=lambda x: x[0])
     if rows and rows[0][0] >= until:
         raise ValueError(f"Its first event is at {rows[0][0]:g} s. Make `until` later than that.")
-    branches, opened, dead = set(layout.targets["branch"].values()), {}, _cut_off(system, ())
+    branches, opened = set(layout.targets["branch"].values()), {}
+    dead = np.zeros(len(layout.topology.buses), bool)
     switched = [x for x in rows if x[1] - first in branches and x[0] < until]
     for t in dict.fromkeys(x[0] for x in switched):
         opened |= {x[1] - first: x[2] == 0 for x in switched if x[0] == t}

@@ -260,16 +260,18 @@ class Stepper:
         self._patterns = as_patterns(observations)
         self._plan = Plan(solver or Kvaerno5(), int(max_steps), (0,), _STRIDE, room=0)
         self._numbers, self._lag = (rtol, atol, max_step, max_angle), frequency_lag
-        self._frame, self._shape = frame, None
+        self._frame = frame
+        self._shapes: dict[Layout, _Shape] = {}
         self._shape = self._shape_for(layout)
         self.observations = tuple(self._shape.selection.directory.places)
 
     def _shape_for(self, layout: Layout) -> _Shape:
         """Take the system's layout, or the one that it has in a run with a `LineFault`."""
-        if self._shape is not None and layout is self._shape.selection.layout:
-            return self._shape
-        targets = tuple(varying_position(layout, x) for x in self.actions)
-        return _Shape(choose(layout, self._patterns, self._frame), self._plan, targets)
+        if layout not in self._shapes:
+            selection = choose(layout, self._patterns, self._frame)
+            targets = tuple(varying_position(layout, x) for x in self.actions)
+            self._shapes[layout] = _Shape(selection, self._plan, targets)
+        return self._shapes[layout]
 
     def _made(self, state: Any) -> bool:
         if not isinstance(state, StepperState):
