@@ -26,6 +26,9 @@ class GENTPJ1(AbstractDiagram):
     $$T''_d \dot e''_q = s_d (e'_q - e''_q) - (x'_d - x''_d) i_d, \qquad
     T''_q \dot e''_d = s_q (e'_d - e''_d) + (x'_q - x''_q) i_q.$$
 
+    The torque is the air-gap power over the speed: $t_e = (P + r |I|^2) / \omega$. GENROU's has no
+    such division, which damps that machine as if its $D$ were larger by $p_m$.
+
     The names are those of `RoundRotorMachine`. A `Tq1` of zero marks salient poles, whose $x'_q$ is
     $x_q$.
     """
@@ -49,8 +52,12 @@ class GENTPJ1(AbstractDiagram):
     slot: ClassVar = "machine"
     record: ClassVar = "Td1 Td2 Tq1 Tq2 H D xd xq xd1 xq1 xd2 xq2 xl s10 s12 Kis"
     evidence: ClassVar = (
-        "Closed form: only its steady field voltage, on open circuit and at zero power factor. Its "
-        "transients are not compared with anything."
+        "Closed form: its steady field voltage, on open circuit and at zero power factor, and its "
+        "swing equation. It has also been compared with a PSS/E run of a fault in InterPSS's "
+        "tests, which no test here repeats: the power agrees within 1.5e-4 pu of a 0.18 pu swing, "
+        "and the angle within 3.4e-5 rad of 0.035 rad. That run's record was not available, so "
+        "`Kis` was computed from its starting state, and the rest taken from another of those "
+        "tests. Salient poles are not compared with anything."
     )
 
     def __check_init__(self) -> None:
@@ -71,15 +78,18 @@ class GENTPJ1(AbstractDiagram):
         d, q = 1 + sat, 1 + sat * self.xq / self.xd
         return d, q, self.xl + (self.xd2 - self.xl) / d, self.xl + (self.xq2 - self.xl) / q
 
-    def _terminal(self, x: Any, s: Signals, delta: Scalar) -> tuple[Phasor, dict[str, Any]]:
-        """Return the current in the machine's frame, and the outputs."""
+    def _terminal(
+        self, x: Any, s: Signals, delta: Scalar, speed: Scalar = 1.0
+    ) -> tuple[Phasor, dict[str, Any]]:
+        """Return the current in the machine's frame, and the outputs. `speed` sets the torque."""
         sd, _, xd, xq = self._scales(x["sat"])
         drop, size = Phasor(x["ed2"], x["eq2"]) - s.voltage * to_machine(delta), self.r**2 + xd * xq
         i = Phasor(self.r * drop.real + xq * drop.imag, self.r * drop.imag - xd * drop.real) / size
         gain = (self.xd - self.xd1) / (self.xd1 - self.xd2)
+        power = x["ed2"] * i.real + (x["eq2"] + (xq - xd) * i.real) * i.imag
         return i, {
             "injection": i * to_machine(delta).conj(),
-            "electrical_torque": x["ed2"] * i.real + (x["eq2"] + (xq - xd) * i.real) * i.imag,
+            "electrical_torque": power / speed,
             "field_current": sd * (x["eq1"] + (x["eq1"] - x["eq2"]) * gain),
         }
 
@@ -93,13 +103,13 @@ class GENTPJ1(AbstractDiagram):
         ed, eq = v.real + self.r * i.real - xq * i.imag, v.imag + self.r * i.imag + xd * i.real
         state = {"sat": sat, "ed2": ed, "eq2": eq, "eq1": eq + (self.xd1 - self.xd2) * i.real / sd}
         state["ed1"] = ed - (self._xq1() - self.xq2) * i.imag / sq
-        signals = self._terminal(state, s, delta)[1]
+        signals = self._terminal(state, s, delta, getattr(s, "frame_speed", 1.0))[1]
         return Start(
             state, {}, signals | {"rotor_angle": delta, "field_voltage": signals["field_current"]}
         )
 
     def outputs(self, x: Any, s: Signals) -> Named:
-        return self._terminal(x._asdict(), s, s.rotor_angle)[1]
+        return self._terminal(x._asdict(), s, s.rotor_angle, s.speed)[1]
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
         x = {name: b.state(name) for name in ("eq1", "ed1", "eq2", "ed2", "sat")}
