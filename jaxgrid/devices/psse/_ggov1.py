@@ -33,7 +33,8 @@ class GGOV1(AbstractDiagram):
     $$P_m = K_{turb} \frac{1 + s T_c}{1 + s T_b} (W_f - W_{fnl}) - \max(D_m, 0) w, \qquad
     t_x = \frac{1 + s T_{sa}}{(1 + s T_{sb})(1 + s T_{fload})} W_f (1 + w)^{\min(D_m, 0)}.$$
 
-    A `Kpload` or `Ka` of zero switches that limiter off. There is no transport delay `Teng`.
+    A `Kpload` or `Ka` of zero switches that limiter off. There is no transport delay `Teng`. The
+    load limit has no rate limits `Rup` and `Rdown`, so a `Step` in `Ldref` acts at once.
 
     Attributes:
         Rselect: The droop acts on $P_f$ (1), the valve (-1), $f$ (-2) or nothing (0).
@@ -87,6 +88,7 @@ class GGOV1(AbstractDiagram):
         "Tc Teng Tfload Kpload Kiload Ldref Dm Ropen Rclose Kimw Aset Ka Ta Trate db Tsa Tsb Rup "
         "Rdown"
     )
+    unused: ClassVar = {"Rup": 99, "Rdown": -99}
     unsupported: ClassVar = {"with a transport delay": "Teng"}
     locks: ClassVar = ("Ropen", "Rclose", "maxerr minerr")
     evidence: ClassVar = (

@@ -1,0 +1,26 @@
+"""`Rup` and `Rdown` of GGOV1, which the model lacks."""
+
+import pytest
+
+import jaxgrid as jg
+
+TEXT = """1 'GENROU' 1 8 0.03 0.4 0.05 6.5 0 1.8 1.7 0.3 0.55 0.25 0.2 0.05 0.3 /
+1 'GGOV1' 1 1 1 0.04 1.2 0.5 -0.5 10 2 0.5 0.9 1.5 0 0.4 1.5 0.2 0.3 0.1 0 3 {Kpload} 0.67 1.4
+    0.25 9 -9 0.02 9 10 0.1 110 0 4 5 {rates} /
+"""
+
+
+@pytest.fixture
+def read(raw_text, tmp_path):
+    def read(rates, Kpload=2):
+        (tmp_path / "case.raw").write_text(raw_text().replace("200,0,1,", "200,0,0.25,"))
+        (tmp_path / "case.dyr").write_text(TEXT.format(rates=rates, Kpload=Kpload))
+        return jg.read(tmp_path / "case.raw", tmp_path / "case.dyr")
+
+    return read
+
+
+def test_a_written_record_leaves_the_load_limit_free_to_move(read, tmp_path):
+    jg.write_dyr(tmp_path / "written.dyr", read("99 -99"))
+    record = (tmp_path / "written.dyr").read_text().partition("'GGOV1'")[2].partition("/")[0]
+    assert [float(x) for x in record.split()[-2:]] == [99, -99]
