@@ -104,8 +104,10 @@ class CSVGN5(AbstractCompensator):
     record: ClassVar = "bus TS1 VEMAX TS2 TS3 TS4 TS5 KSVS KSD BMAX BMAX1 BMIN1 BMIN TS6 DV"
     example: ClassVar = "0 0.01 0.15 0.1 4 0 0 400 0 1 1 -0.5 -0.5 0.05 0.15"
     evidence: ClassVar = (
-        "Closed form: its transfer function. Its limits and its fast override are not compared "
-        "with anything."
+        "Closed form: its transfer function. It has also been compared with a PSS/E run of a fault "
+        "in InterPSS's tests, which no test here repeats: the susceptance agrees within 6.1e-3 pu "
+        "of a 0.85 pu swing. That run reaches `VEMAX` and the override on both sides. `BMAX`, "
+        "`BMIN` and a `DV` of zero are not compared with anything."
     )
 
     def _voltage(self, s: Signals) -> Scalar:

@@ -61,8 +61,10 @@ class REGFMA1(AbstractDiagram):
     rotating: ClassVar = ("delta",)
     role: ClassVar[Role] = "forming"
     evidence: ClassVar = (
-        "Closed form: only its steady droop, `Pmax`, and its current limit in a voltage sag. Its "
-        "transients are not compared with anything."
+        "Closed form: its steady droop, `Pmax`, and its current limit in a voltage sag. It has "
+        "also been compared with five PSS/E runs of a fault in InterPSS's tests, which no test "
+        "here repeats: the voltage and both powers agree within 0.1% of their swings. Those runs "
+        "have both flags at 0 or both at 1, and reach every limit but `Emin`."
     )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:

@@ -104,8 +104,10 @@ class PSS2C(PSS2B):
     tallies: ClassVar = TALLIES
     evidence: ClassVar = (
         "Closed form: its transfer function from speed, above and below the power that switches it "
-        "on. It has also been compared with the PSS/E trace in PowerSimulationsDynamics.jl's "
-        "tests, which no test here repeats: the power agrees within 5.5e-4 pu of a 0.046 pu swing."
+        "on. It has also been compared with two PSS/E traces, which no test here repeats. In that "
+        "of PowerSimulationsDynamics.jl's tests the power agrees within 5.5e-4 pu of a 0.046 pu "
+        "swing. In a fault of InterPSS's tests the output, which reaches `VSTMIN`, agrees within "
+        "8.6e-5 pu of a 0.088 pu swing."
     )
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
