@@ -24,3 +24,16 @@ def test_a_written_record_leaves_the_load_limit_free_to_move(read, tmp_path):
     jg.write_dyr(tmp_path / "written.dyr", read("99 -99"))
     record = (tmp_path / "written.dyr").read_text().partition("'GGOV1'")[2].partition("/")[0]
     assert [float(x) for x in record.split()[-2:]] == [99, -99]
+
+
+@pytest.mark.parametrize("rates", ["0.1 -99", "99 -0.1", "0 0"])
+def test_rates_that_could_matter_are_told(read, rates):
+    with pytest.warns(UserWarning, match=r"Rup and Rdown.*ignored: GGOV1 of gen_1_1 \(line 2\)"):
+        case = read(rates)
+    assert case.generators[0].model.governor.Ldref == 1.4
+
+
+@pytest.mark.filterwarnings("error")
+def test_fast_rates_and_those_of_a_limiter_that_is_off_are_not(read):
+    read("99 -99")
+    read("0.1 -0.1", Kpload=0)
