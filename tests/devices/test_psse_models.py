@@ -489,3 +489,18 @@ def test_a_converter_at_low_and_high_voltage(moved, v, ip, iq):
     current = moved(record, {"measured": v, "theta": 0.0}, voltage=d.Phasor(v, 0.0))["injection"]
     assert current.real == pytest.approx(POWER.real / 1.02 if ip is None else ip)
     assert -current.imag == pytest.approx(-1.3 if iq is None else POWER.imag / 1.02 + iq)
+
+
+@pytest.mark.parametrize("flags", ["0 0", "0 1", "1 1"])
+@pytest.mark.parametrize("v", [0.5, 1.0, 1.4])
+def test_regcb1_s_active_priority_holds_when_the_voltage_jumps(moved, flags, v):
+    voltage = TERMINAL["voltage"] * (v / 1.02)
+    injection = moved(f"REGCB1 {flags} 0.02 0.02 99 -99 10 0.01 1.1", voltage=voltage)["injection"]
+    # The inner voltage has not moved yet, so the whole jump lies across x = 0.15.
+    ip, iq = POWER.real / 1.02, POWER.imag / 1.02 + (1.02 - v) / 0.15
+    if flags.endswith("1"):
+        expected = ip + 1j * np.sign(iq) * min(abs(iq), np.sqrt(1.1**2 - ip**2))
+    else:
+        expected = (ip + 1j * iq) * min(1, 1.1 / np.hypot(ip, iq))
+    found = voltage * injection.conj()
+    assert complex(found.real, found.imag) / v == pytest.approx(expected)

@@ -166,8 +166,9 @@ class REGCB1(AbstractFollowingConverter):
 
     $$E = \frac{V + Z (I_p - j I_q)}{1 + s T_e}, \qquad I = (E - V) / Z.$$
 
-    The commands lie within the circle `Imax`. So does $I$, which keeps its phase when it is
-    limited, since a priority there could leave the network with no solution.
+    The commands lie within the circle `Imax`, and so does $I$. With `PQFlag` 1, the reactive part
+    of $I$ is first limited to $\sqrt{I_{max}^2 - I_p^2}$. Beyond that $I$ keeps its phase when it
+    is limited, since a strict priority there could leave the network with no solution.
 
     Attributes:
         RateFlag: With 1, the lag `Tg` and the limit `Rrpwr` act on the power and not on $I_p$.
@@ -192,8 +193,11 @@ class REGCB1(AbstractFollowingConverter):
     locks: ClassVar = ("Rrpwr",)
     example: ClassVar = "0 0 0.02 0.02 99 -99 10 0.01 1.2"
     evidence: ClassVar = (
-        "Closed form: only its steady currents, and its current limit in a voltage sag. Its "
-        "transients are not compared with anything."
+        "Closed form: its steady currents, and its current limit in a voltage sag and a swell. It "
+        "has also been compared with a PSS/E run of a bolted fault in InterPSS's tests, which no "
+        "test here repeats: the voltage and both powers agree within 9e-5 pu, of swings of 0.5 to "
+        "1 pu. That run reaches `Imax`, and has `PQFlag` 1, `RateFlag` 0 and constant commands. "
+        "The other flags, `Tg` and the rate limits are not compared with PSS/E."
     )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
@@ -202,18 +206,30 @@ class REGCB1(AbstractFollowingConverter):
         most = Limit("a current", abs(s.injection), None, "Imax")
         return Start({"theta": s.voltage.angle()}, {"q0": power.imag}, commands, (most,))
 
+    def _scale(self, measured: Scalar) -> Scalar:
+        """Return the state `ip` per unit of active current."""
+        v = clip(measured, LEAST_VOLTAGE, None)
+        return choose(self.RateFlag, lambda power: v if power else 1.0)
+
+    def _reactive_limit(self, ip: Scalar) -> Scalar:
+        left = room(self.Imax, clip(ip, -self.Imax, self.Imax))
+        return choose(self.PQFlag, lambda active: left if active else jnp.inf)
+
     def outputs(self, x: Any, s: Signals) -> Named:
-        free = (Phasor(x.ed, x.eq) * Phasor.unit(x.theta) - s.voltage) / Phasor(self.r, self.x)
-        return {"injection": free / clip(abs(free) / self.Imax, 1, None)}
+        frame, most = Phasor.unit(x.theta), self._reactive_limit(x.ip / self._scale(x.measured))
+        free = (Phasor(x.ed, x.eq) - s.voltage * frame.conj()) / Phasor(self.r, self.x)
+        current = Phasor(free.real, clip(free.imag, -most, most))
+        return {"injection": frame * current / clip(abs(current) / self.Imax, 1, None)}
 
     def diagram(self, b: Blocks, s: Signals) -> Named:
-        v = clip(b.lag("measured", abs(s.voltage), self.Tfltr), LEAST_VOLTAGE, None)
+        scale = self._scale(b.lag("measured", abs(s.voltage), self.Tfltr))
         ip, iq = within_circle(b, s.ip_command, s.iq_command, self.Imax, self.PQFlag)
-        scale = choose(self.RateFlag, lambda power: v if power else 1.0)
         ip = b.servo("ip", ip * scale, self.Tg, ramp_limits(self.Rrpwr, ip)) / scale
         iq = b.servo("iq", iq, self.Tg, _reactive_rates(self))
         seen = self._follow(b, s)
         order = seen + Phasor(self.r, self.x) * Phasor(ip, -iq)
         emf = Phasor(b.lag("ed", order.real, self.Te), b.lag("eq", order.imag, self.Te))
-        b._note(abs((emf - seen) / Phasor(self.r, self.x)) > self.Imax * (1 + 1e-9))
+        free = (emf - seen) / Phasor(self.r, self.x)
+        b._note(jnp.abs(free.imag) > self._reactive_limit(ip) * (1 + 1e-9))
+        b._note(abs(free) > self.Imax * (1 + 1e-9))
         return {}
