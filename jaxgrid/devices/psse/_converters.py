@@ -87,6 +87,10 @@ class REGCA1(AbstractFollowingConverter):
     The angle $\theta$ follows the bus within 0.15 ms above 0.5 pu, and is almost frozen below
     0.15 pu. Without that, the network equations would have no solution in a bolted fault.
 
+    PSS/E takes an `Iqrmax` of zero as a real limit, so that $I_q$ cannot rise. Some public cases
+    hold that zero in every converter, and would lose their voltage support. For PSS/E's behaviour,
+    set `Iqrmax` to a tiny value such as 1e-9.
+
     Attributes:
         Lvplsw: With 1, $I_p$ is bounded by a line from 0 at `Zerox` to `Lvpl1` at `Brkpt`, in the
             voltage through the lag `Tfltr`.
@@ -118,7 +122,8 @@ class REGCA1(AbstractFollowingConverter):
     example: ClassVar = "1 0.02 10 0.9 0.4 1.22 1.2 0.8 0.4 -1.3 0.02 0.7 99 -99 0.7"
     evidence: ClassVar = (
         "PSS/E trace: near 1 pu voltage only. Its currents at low and high voltage match check "
-        "values."
+        "values. It is also the converter in the faults of `REECA1`, where the voltage falls to "
+        "0.77 pu, a little below `Lvpnt1`."
     )
 
     def _gain(self, v: Scalar) -> Scalar:

@@ -228,7 +228,12 @@ class REECA1(AbstractTabledControl):
     _drives_turbine: ClassVar = True
     evidence: ClassVar = (
         "Closed form: its transfer functions, and check values for its currents in a voltage dip "
-        "and after one."
+        "and after one. It has also been compared with a dip to 0.77 pu in three PSS/E runs in "
+        "InterPSS's tests, which no test here repeats: the voltage agrees within 2.2e-3 pu of a "
+        "0.29 pu swing, and the reactive power within 0.014 pu of 0.33 pu. Most of that is the "
+        "1 to 1.5 ms by which PSS/E switches later. Those runs have `VFLAG` 1, either `QFLAG` and "
+        "the other flags at 0. They reach `VMIN`, the reactive table and `Imax`, and one goes on "
+        "through a positive `Thld`. No current reaches the limit that `Thld2` holds."
     )
 
     def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
@@ -283,7 +288,10 @@ class REECC1(AbstractTabledControl):
     tallies: ClassVar = ("soc",)
     evidence: ClassVar = (
         "Closed form: a transfer function of its voltage control, and check values for a full and "
-        "an empty battery."
+        "an empty battery. It has also been compared with a PSS/E run of a sag to 0.89 pu in "
+        "InterPSS's tests, which no test here repeats: both commands and the state of charge agree "
+        "within 1% of their swings. That run has every flag at 1, and a converter whose reactive "
+        "current cannot rise. It does not charge, enter a dip or reach a limit."
     )
 
     def diagram(self, b: Blocks, s: Signals) -> Named:

@@ -25,6 +25,9 @@ class REPCA1(AbstractDiagram):
     $[a, b]$ marks non-windup limits. $D$ is `Ddn` when frequency is high, and `Dup` when it is low.
     The reactive integrator is frozen below `Vfrz`.
 
+    $\Delta f$ is the derivative of the bus's angle, so the droop also answers the jump in that
+    angle when a fault starts or clears. PSS/E leaves such jumps out of its bus frequency.
+
     Attributes:
         RefFlag: $e$ is `q_ref` less $Q$ (0) or `v_ref` less $V_m$ (1), through the lag `Tfltr`.
         VCFlag: $V_m$ is $V + K_c Q$ (0), or $|V - (R_c + j X_c) I|$ (1).
@@ -84,7 +87,11 @@ class REPCA1(AbstractDiagram):
     locks: ClassVar = ("emax emin",)
     evidence: ClassVar = (
         "PSS/E trace: near 1 pu voltage, without the frequency droop. Its transfer functions, the "
-        "droop and the steady flow on a metered branch match their closed forms."
+        "droop and the steady flow on a metered branch match their closed forms. On a branch and a "
+        "remote bus, with `VCFlag` and `RefFlag` 1, it has also been compared with a fault and the "
+        "20 ms after it in a PSS/E run in InterPSS's tests, which no test here repeats: the "
+        "reactive order agrees within 2.3e-4 pu of a 0.057 pu swing. The active order differs by "
+        "3.7e-3 pu because of the jump in angle, and by 1.5e-5 pu with the droop off."
     )
 
     def __post_init__(self) -> None:
