@@ -17,13 +17,12 @@ from jaxgrid.formats._dyr_names import _ALIASES, SCOPES, USER_LOADS
 
 PAGE = Path(__file__).parents[1] / "docs" / "model-reference.md"
 LEADS = {
-    "PSS/E trace": "A simulation matches one that PSS/E computed. None of these has a fault.",
+    "PSS/E trace": "A simulation matches one that PSS/E computed, with no fault in it.",
     "PSCAD trace": "A simulation matches one that PSCAD computed.",
     "ANDES trace": "A simulation matches one that ANDES computed.",
     "Separate implementation": "A simulation matches another program for the same equations.",
     "Closed form": "The model matches transfer functions, check values or an equivalent circuit "
     "that the tests work out. This does not show that PSS/E uses the same equations.",
-    "None": "No test compares the model's response with anything.",
 }
 INTRODUCTION = r"""# Model reference
 
@@ -173,7 +172,10 @@ def page() -> str:
     ]
     rows = [(link(x.name), f"`{x.slot}`", x.lead) for group in groups.values() for x in group]
     parts = [INTRODUCTION, "## Summary", table(("Evidence", "What it means", *groups), *counts)]
-    parts += ["Each model's section says what its evidence covers."]
+    parts += [
+        "The table counts what the tests check. Each model's section says what that covers, and "
+        "gives any [comparison with a fault in PSS/E](validation.md#faults-in-psse)."
+    ]
     parts += [table(("Model", "Slot", "Evidence"), *rows)]
     for title, group in groups.items():
         parts += [f"## {title}", *(text for model in group for text in section(model))]

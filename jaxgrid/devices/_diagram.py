@@ -88,6 +88,11 @@ class AbstractDiagram(AbstractModel[Any]):
         values = {k: int(x) if k in whole else x for k, x in given.items() if k in fields}
         return cls(**values | changes)
 
+    @staticmethod
+    def _departure(values: Mapping[str, float]) -> str | None:
+        """Return which of a record's values act otherwise than in PSS/E, for `jg.read` to warn."""
+        return None
+
     def __check_init__(self) -> None:
         for field in dataclasses.fields(self):
             allowed, value = field.metadata.get("allowed"), getattr(self, field.name)

@@ -84,12 +84,9 @@ class _Reader:
             return report.note(_NOBODY, record, name)
         if form := entry.unsupported():
             return report.lacks(form, record, self._stopped(unit))
-        if (zeros := entry.locks()) and not self._stopped(unit):
-            what = f"these have {' = '.join(zeros)} = 0, which is not 'off' but locks a signal"
-            report.note(what, record, unit)
-        if entry.slows_its_load_limit() and not self._stopped(unit):
-            what = "these have rate limits Rup and Rdown on the load limit, which are ignored"
-            report.note(what, record, unit)
+        for caution in entry.cautions():
+            if not self._stopped(unit):
+                report.note(f"these have {caution}", record, unit)
         own = self.entries.setdefault(unit, {})
         if (other := own.get(layout.place)) and other.record.first.path == record.first.path:
             raise record.error(

@@ -1,6 +1,7 @@
 """From one `.dyr` record to the parts that it describes."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 from .. import devices as d
@@ -9,7 +10,6 @@ from ._dyr_layouts import RecordLayout
 from ._dyr_records import DyrRecord
 
 _BUSES = ("bus", "bus1", "bus2")
-_FAST = 10.0  # pu/s; a limit that may move at this rate crosses its range in 0.1 s.
 _RULES = {
     "positive": (lambda x: x > 0, "positive"),
     "non_negative": (lambda x: x >= 0, "zero or more"),
@@ -43,15 +43,13 @@ class Entry:
                 return f"{self.model} {form}"
         return None
 
-    def locks(self) -> list[str]:
-        """Return the limits whose zeros hold a signal still."""
+    def cautions(self) -> Iterator[str]:
+        """Yield each of its values that may not act as its author meant."""
         groups = (group.split() for group in self.layout.kind.locks)
-        return [x for group in groups if not any(self.values[x] for x in group) for x in group]
-
-    def slows_its_load_limit(self) -> bool:
-        """Return whether it is a GGOV1 whose `Rup` or `Rdown` could matter."""
-        v = self.values
-        return self.model == "GGOV1" and v["Kpload"] > 0 and min(v["Rup"], -v["Rdown"]) < _FAST
+        if zeros := [x for group in groups if not any(map(self.values.get, group)) for x in group]:
+            yield f"{' = '.join(zeros)} = 0, which is not 'off' but locks a signal"
+        if departure := self.layout.kind._departure(self.values):
+            yield departure
 
     def remote_buses(self, own: int) -> dict[str, int]:
         """Return the other buses that it measures, by the name of the flag that says so."""

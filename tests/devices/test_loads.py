@@ -34,6 +34,8 @@ LOADS = {
     7: psse.CMLDBLU2.typical(Fb=0.5, Bss=0.04),
     8: psse.CMLDBLU2.typical(**BARE, FmA=0.0, FmB=0.0, FmC=0.0, FmD=0.0, Fel=1.0),
     9: psse.IEELBL.typical(),
+    10: psse.CIM6BL.typical(**CAGE, A=0.4, B=0.3, C0=0.2, D=0.1, E=5.0),
+    11: psse.CMLDBLU1.typical(**BARE, FmA=0.0, FmB=0.0, FmC=0.0, FmD=0.0, Fel=1.0),
 }
 
 
@@ -84,7 +86,12 @@ def test_two_cages_are_their_equivalent_circuit(system, deep, name):
     assert power == pytest.approx(0.8 + 1j * (0.2 + balance), abs=1e-9)
 
 
-def test_a_motor_in_a_sag_follows_its_flux_equations(deep):
+@pytest.mark.parametrize(
+    ("name", "load"),
+    [("1", lambda w: w**2), ("10", lambda w: 0.4 * w**2 + 0.3 * w + 0.2 + 0.1 * w**5)],
+    ids=["CIM5BL", "CIM6BL"],
+)
+def test_a_motor_in_a_sag_follows_its_flux_equations(deep, name, load):
     """The textbook's stator and rotor fluxes, with the stator's transient left out."""
     inductance, speed = np.array([[4.06, 4], [4, 4.04]]), 1 - 0.02506548
 
@@ -97,7 +104,7 @@ def test_a_motor_in_a_sag_follows_its_flux_equations(deep):
         stator, rotor = currents(flux, 0.45 if t < 0.2 else 1)
         change = -120 * np.pi * (0.03 * rotor + 1j * (1 - x[2]) * flux)
         torque = (4j * rotor * np.conj(stator)).real
-        return change.real, change.imag, (torque - 0.79265122 * (x[2] / speed) ** 2) / 1.2
+        return change.real, change.imag, (torque - 0.79265122 * load(x[2]) / load(speed)) / 1.2
 
     flux = inductance[1] @ np.linalg.solve(
         [[0.01 + 4.06j, 4j], [4j, 0.03 / (1 - speed) + 4.04j]], [1, 0]
@@ -107,7 +114,7 @@ def test_a_motor_in_a_sag_follows_its_flux_equations(deep):
         2
     ]
     assert np.ptp(expected) > 0.03
-    np.testing.assert_allclose(deep["load_1_1.speed"][:100], expected, atol=2e-5)
+    np.testing.assert_allclose(deep[f"load_1_{name}.speed"][:100], expected, atol=2e-5)
 
 
 def test_a_motor_trips_after_its_pick_up_and_breaker_times(system, deep):
@@ -149,9 +156,10 @@ def test_running_air_conditioners_follow_their_curves(system):
     )
 
 
-def test_electronics_drop_out_and_partly_return(system):
-    power = sag(system, TS, 0.55, 0.2)["load_1_8.active_power"] / 0.8
-    np.testing.assert_allclose(power[np.array([15, -1])], [0.25, 0.25 + 0.8 * 0.75], atol=1e-4)
+@pytest.mark.parametrize(("name", "share"), [("8", 0.8), ("11", 1)], ids=["CMLDBLU2", "CMLDBLU1"])
+def test_electronics_drop_out_and_a_share_returns(system, name, share):
+    power = sag(system, TS, 0.55, 0.2)[f"load_1_{name}.active_power"] / 0.8
+    np.testing.assert_allclose(power[np.array([15, -1])], [0.25, 0.25 + share * 0.75], atol=1e-4)
 
 
 def test_a_composite_load_starts_behind_its_tap_and_feeder(system, deep):

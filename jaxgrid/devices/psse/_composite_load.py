@@ -262,7 +262,10 @@ class CMLDBLU1(AbstractCompositeLoad):
 
     record: ClassVar = _RECORD
     example: ClassVar = _EXAMPLE
-    evidence: ClassVar = "None: no test simulates it. It shares all but `Frcel` with CMLDBLU2."
+    evidence: ClassVar = (
+        "Closed form: check values for its electronics in a voltage sag and after it. It shares "
+        "the rest with CMLDBLU2."
+    )
 
 
 class CMLDBLU2(AbstractCompositeLoad):

@@ -3,6 +3,7 @@
 $[a, b]$ after a block marks non-windup limits, and a positive $I_q$ supplies reactive power.
 """
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -125,6 +126,12 @@ class REGCA1(AbstractFollowingConverter):
         "values. It is also the converter in the faults of `REECA1`, where the voltage falls to "
         "0.77 pu, a little below `Lvpnt1`."
     )
+
+    @staticmethod
+    def _departure(values: Mapping[str, float]) -> str | None:
+        if values["Iqrmax"] == 0:
+            return "Iqrmax = 0, which means no limit here but a limit of zero in PSS/E"
+        return None
 
     def _gain(self, v: Scalar) -> Scalar:
         return clip((v - self.Lvpnt0) / clip(self.Lvpnt1 - self.Lvpnt0, 1e-3, None), 0, 1)

@@ -1,5 +1,6 @@
 """The general governor and turbine, which most gas turbines use."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -10,6 +11,8 @@ from .._diagram import AbstractDiagram
 from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, dead_band, nonzero
 from .._phasor import Scalar
+
+_FAST = 10.0  # pu/s; a limit that may move at this rate crosses its range in 0.1 s.
 
 
 class GGOV1(AbstractDiagram):
@@ -95,6 +98,12 @@ class GGOV1(AbstractDiagram):
         "Closed form: its transfer functions for each `Rselect`, and check values for the load and "
         "acceleration limiters."
     )
+
+    @staticmethod
+    def _departure(values: Mapping[str, float]) -> str | None:
+        if values["Kpload"] > 0 and min(values["Rup"], -values["Rdown"]) < _FAST:
+            return "rate limits Rup and Rdown on the load limit, which are ignored"
+        return None
 
     def _base(self, s: Signals) -> Scalar:
         """Return the turbine's base power over the machine's."""

@@ -214,7 +214,8 @@ class CIM6BL(AbstractInductionMotor):
     record: ClassVar = f"{_CIRCUIT} A B D E C0 TNOM"
     example: ClassVar = f"{_USUAL} 0.8 0 0 0 0.2 0"
     evidence: ClassVar = (
-        "None: no test simulates it. It shares all but its load torque with CIM5BL."
+        "Closed form: one cage with all four terms of its load torque follows an independent "
+        "integration of the flux equations through a voltage sag. It shares the rest with CIM5BL."
     )
 
     def _load(self, speed: Scalar) -> Scalar:

@@ -1,8 +1,9 @@
-"""`Rup` and `Rdown` of GGOV1, which the model lacks."""
+"""Values in a `.dyr` file that act otherwise than in PSS/E."""
 
 import pytest
 
 import jaxgrid as jg
+from jaxgrid.devices import psse
 
 TEXT = """1 'GENROU' 1 8 0.03 0.4 0.05 6.5 0 1.8 1.7 0.3 0.55 0.25 0.2 0.05 0.3 /
 1 'GGOV1' 1 1 1 0.04 1.2 0.5 -0.5 10 2 0.5 0.9 1.5 0 0.4 1.5 0.2 0.3 0.1 0 3 {Kpload} 0.67 1.4
@@ -37,3 +38,17 @@ def test_rates_that_could_matter_are_told(read, rates):
 def test_fast_rates_and_those_of_a_limiter_that_is_off_are_not(read):
     read("99 -99")
     read("0.1 -0.1", Kpload=0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_converter_s_rate_limit_of_zero_is_told(raw_text, tmp_path):
+    def read(rates):
+        converter = psse.REGCA1.example.replace("99 -99", rates)
+        text = f"1 'REGCA1' 1 {converter} /\n1 'REECA1' 1 {psse.REECA1.example} /\n"
+        (tmp_path / "case.raw").write_text(raw_text())
+        (tmp_path / "case.dyr").write_text(text)
+        return jg.read(tmp_path / "case.raw", tmp_path / "case.dyr")
+
+    with pytest.warns(UserWarning, match=r"Iqrmax = 0.*PSS/E: REGCA1 of gen_1_1 \(line 1\)"):
+        assert read("0 0").generators[0].model.converter.Iqrmax == 0
+    read("99 -99")
