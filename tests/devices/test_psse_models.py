@@ -167,6 +167,15 @@ def ggov1(select, flag, base):
     )
 
 
+GATES, GATE = (
+    "0.1 0.4 0.35 0.7 0.68 1.1",
+    0.7 + (POWER.real - 0.68) / 1.4,
+)  # The slope there is 1.4.
+PID = (2.5 + 0.6 / S + 0.8 * S) * lag(0.05) ** 2
+HYDRO = f"0.04 0.3 2.5 0.6 0.8 0.05 0.2 0.25 {GATES} 0.95 0.05 0.9 1.5 0.12 -0.15"
+WATER = 1.4 * lead(-1.35, 0.675)
+
+
 STAGES = lag(0.25) * (0.3 + lag(5) * (0.35 + lag(0.4) * (0.25 + lag(0.2) * 0.15)))
 STEAM = "0 0 25 0.2 0.1 0.15 0.1 -0.15 1 0.3 0.25 0.3 0 5 0.35 0 0.4 0.25 0 0.2 0.15 0"
 GOVERNORS = [
@@ -210,6 +219,8 @@ GOVERNORS = [
         "w",
         -closed(lag(0.04) / (0.2 * S), 0.05 + 1.5 * S * lag(5)) * (1.1 - 0.95 * 1.2 * S) * lag(0.6),
     ),
+    (f"PIDGOV 0 {HYDRO}", "P", -0.04 * lag(0.3) * PID * lag(0.2) * WATER),
+    (f"PIDGOV 1 {HYDRO}", "w", -closed(PID * lag(0.2), 0.04 * lag(0.3)) * WATER - 0.25),
 ]
 
 ST2 = "15 -0.3 0.03 0.1 {} 4 0.2 0.05 0.3 0.1 0.15 0.08 0.05 -0.04 0.1 -0.1"
@@ -425,6 +436,32 @@ def test_ggov1_s_load_and_acceleration_limiters_take_over(moved):
     assert hot["last_order"] == pytest.approx(-2 * 0.01)
     racing = moved(record, {"acceleration": -0.003, "valve": valve})
     assert racing["last_order"] / 0.005 == pytest.approx(10 * (0.01 - 0.03))
+
+
+def test_pidgov_s_gate_keeps_to_its_rates_and_its_ends(moved):
+    record = f"PIDGOV 1 {HYDRO}"
+    rates = [moved(record, {"order": GATE + by})["gate"] for by in (0.01, 0.1, -0.1)]
+    assert rates == pytest.approx([0.05, 0.12, -0.15])
+    for gate, power in ((0.96, 1.03), (0.04, -0.35 / 6)):
+        found = moved(record, {"gate": gate, "order": 2 * gate - 0.5, "water": power})
+        assert found["mechanical_power"] == pytest.approx(power)
+        assert found["gate"] * (gate - 0.5) < 0
+
+
+@pytest.mark.parametrize(
+    ("points", "powers"),
+    [
+        (GATES, [0.175, 0.515, 0.89]),
+        ("0.1 0 0 0 0 0.9", [0.15, 0.45, 0.75]),
+        ("0.1 0.4 0.4 1 1 1", [0.2, 0.55, 0.85]),
+        ("0.1 0 0 0.7 0.6 1.2", [0.15, 0.45, 0.9]),
+    ],
+)
+def test_a_gate_curve_leaves_out_points_that_are_out_of_order(started, points, powers):
+    governor = made(f"PIDGOV 1 {HYDRO}".replace(GATES, points))
+    starts = [started(governor, TERMINAL | {"mechanical_power": p})[1].state for p in powers]
+    assert [x.gate for x in starts] == pytest.approx([0.25, 0.55, 0.85])
+    assert [x.water for x in starts] == pytest.approx(powers)
 
 
 @pytest.mark.parametrize(("v", "output"), [(1.02, 0.05), (1.15, 0), (0.9, 0)])

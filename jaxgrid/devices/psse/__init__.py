@@ -26,6 +26,7 @@ if _typing.TYPE_CHECKING:  # Only editors and type checkers need these.
     from ._hvdc import *  # noqa: F403
     from ._motors import *  # noqa: F403
     from ._pid_exciters import *  # noqa: F403
+    from ._pid_governors import *  # noqa: F403
     from ._plant_control import *  # noqa: F403
     from ._pss2 import *  # noqa: F403
     from ._stabilisers import *  # noqa: F403
