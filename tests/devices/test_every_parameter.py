@@ -106,6 +106,7 @@ LEAST |= dict.fromkeys(listed("IEEET1 IEEEX1 EXDC2 ESDC2A EXAC1 EXAC2 ESAC1A EXS
 LEAST |= dict.fromkeys(listed("IEEET2 EXDC1 DC4B: TF\nESAC8B DC4B: TD"), 1e-6)
 LEAST |= dict.fromkeys(listed("PIDGOV: Tb"), 1e-4)
 LEAST |= dict.fromkeys(listed("PIDGOV: Ta"), 1e-6)
+LEAST |= dict.fromkeys(listed("ST6B: TDA"), 1e-6)
 
 # The units with fast states are apart, since their short steps would slow the rest.
 FAMILIES = [

@@ -82,6 +82,8 @@ KP = 4.5 * np.exp(1j * np.radians(10))
 COMPOUND = supply(KP, 0.5, 0.08)
 PIC = closed(3 * (0.8 + 1 / S) * lead(0.2, 0.3) * lag(0.05), 0.02 * S * lag(0.7) * lag(0.1))
 ROTATING = 0.9 + curve(EFD)[1] + 0.5 * S
+ST6B = "ST6B 1 0.02 12 9 0.6 0.05 4 -3 0.7 1.5 1.1 8 3 4.5 -3.5 0.8 0.03"
+INNER = 1 + 1.02 * 1.5 * 0.8 * lag(0.03)
 EXCITERS = [
     (f"IEEET1 0.02 60 0.05 7 -7 0.9 0.5 0.04 0.8 0 {CURVE}", "V", dc()),
     (
@@ -151,6 +153,11 @@ EXCITERS = [
     ),
     ("SCRX 0.1 10 100 0.05 -4 5 1 10", "V", -100 * lead(1, 10) * lag(0.05)),
     ("SCRX 0.1 10 100 0.05 -4 5 0 0", "V", EFD / abs(V) - 102 * lead(1, 10) * lag(0.05)),
+    (
+        ST6B,
+        "V",
+        (EFD / 1.02 - 1.02 * 2.2 * (12 + 9 / S + 0.6 * S * lag(0.05)) * lag(0.02)) / INNER,
+    ),
 ]
 
 
@@ -462,6 +469,28 @@ def test_a_gate_curve_leaves_out_points_that_are_out_of_order(started, points, p
     starts = [started(governor, TERMINAL | {"mechanical_power": p})[1].state for p in powers]
     assert [x.gate for x in starts] == pytest.approx([0.25, 0.55, 0.85])
     assert [x.water for x in starts] == pytest.approx(powers)
+
+
+@pytest.mark.parametrize(
+    ("states", "current", "vr"),
+    [
+        ({"va": 9.0, "vg": 3.0}, EFD, 2.2 * 4 - 1.5 * 3),
+        ({"va": -9.0, "vg": -3.0}, EFD, -2.2 * 3 + 1.5 * 3),
+        ({"vg": -9.0}, EFD, 4.5),
+        ({"vg": 9.0}, EFD, -3.5),
+        ({}, 3.2, 8 * (1.1 * 3 - 3.2)),
+        ({}, 5.0, -3.5),
+    ],
+)
+def test_st6b_s_limits_and_its_field_current_limiter(moved, states, current, vr):
+    assert moved(ST6B, states, field_current=current)["field_voltage"] == pytest.approx(1.02 * vr)
+
+
+def test_st6b_has_to_start_below_its_field_current_limit(started):
+    needs = {x.upper: x.value for x in started(made(ST6B), TERMINAL)[1].limits}
+    vr = EFD / 1.02
+    expected = {"VAMAX": (vr + 1.2 * EFD) / 2.2, "ILR": (EFD + vr / 8) / 1.1, "VRMAX": vr}
+    assert needs == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("v", "output"), [(1.02, 0.05), (1.15, 0), (0.9, 0)])
