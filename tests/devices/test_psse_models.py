@@ -183,6 +183,10 @@ HYDRO = f"0.04 0.3 2.5 0.6 0.8 0.05 0.2 0.25 {GATES} 0.95 0.05 0.9 1.5 0.12 -0.1
 WATER = 1.4 * lead(-1.35, 0.675)
 
 
+DIESEL = "0.2 0.05 0.3 12 0.4 0.02 0.06 {} 1.1 0.05"
+THROTTLE = 12 * lead(0.4, 0.02) * lag(0.06) / S * (1 + 0.3 * S) / (1 + 0.2 * S + 0.01 * S**2)
+
+
 STAGES = lag(0.25) * (0.3 + lag(5) * (0.35 + lag(0.4) * (0.25 + lag(0.2) * 0.15)))
 STEAM = "0 0 25 0.2 0.1 0.15 0.1 -0.15 1 0.3 0.25 0.3 0 5 0.35 0 0.4 0.25 0 0.2 0.15 0"
 GOVERNORS = [
@@ -228,6 +232,7 @@ GOVERNORS = [
     ),
     (f"PIDGOV 0 {HYDRO}", "P", -0.04 * lag(0.3) * PID * lag(0.2) * WATER),
     (f"PIDGOV 1 {HYDRO}", "w", -closed(PID * lag(0.2), 0.04 * lag(0.3)) * WATER - 0.25),
+    (f"DEGOV1 0 {DIESEL.format(0)} 0.04 0.1", "w", POWER.real - closed(THROTTLE, 0.04)),
 ]
 
 ST2 = "15 -0.3 0.03 0.1 {} 4 0.2 0.05 0.3 0.1 0.15 0.08 0.05 -0.04 0.1 -0.1"
@@ -491,6 +496,23 @@ def test_st6b_has_to_start_below_its_field_current_limit(started):
     vr = EFD / 1.02
     expected = {"VAMAX": (vr + 1.2 * EFD) / 2.2, "ILR": (EFD + vr / 8) / 1.1, "VRMAX": vr}
     assert needs == pytest.approx(expected)
+
+
+def test_a_diesel_engine_s_dead_time_is_exact_at_low_frequencies(transfer_function):
+    governor = made(f"DEGOV1 1 {DIESEL.format(0.5)} 0.04 0.1")
+    found = transfer_function(governor, TERMINAL, DRIVES["P"], "mechanical_power", S)
+    delay, slow = found / (-0.04 * lag(0.1) * THROTTLE), abs(0.5 * S) < 5.1
+    np.testing.assert_allclose(delay[slow], np.exp(-0.5 * S[slow]), rtol=2e-4)
+    np.testing.assert_allclose(abs(delay), 1, rtol=1e-7)
+
+
+@pytest.mark.parametrize("record", [f"DEGOV1 0 {DIESEL.format(0)} 0.04 0.1"])
+@pytest.mark.parametrize(("end", "side"), [(1.1, 1), (0.05, -1)])
+def test_a_diesel_engine_s_throttle_does_not_wind_up(moved, record, end, side):
+    pushed = {"throttle": end + 0.01 * side, "actuator": 0.1 * side, "lead": 0.1 * side}
+    found = moved(record, pushed, speed=0.98)
+    assert found["mechanical_power"] == pytest.approx(0.98 * end)
+    assert found["throttle"] * side < 0
 
 
 @pytest.mark.parametrize(("v", "output"), [(1.02, 0.05), (1.15, 0), (0.9, 0)])

@@ -18,6 +18,7 @@ if _typing.TYPE_CHECKING:  # Only editors and type checkers need these.
     from ._converters import *  # noqa: F403
     from ._dc_exciters import *  # noqa: F403
     from ._der import *  # noqa: F403
+    from ._diesel_governors import *  # noqa: F403
     from ._electrical_controls import *  # noqa: F403
     from ._gentpj import *  # noqa: F403
     from ._ggov1 import *  # noqa: F403
