@@ -88,7 +88,7 @@ SWITCHES = listed("""
     IEE2ST: T3 T6 T8 VCU VCL
     PSS2C: T2 T4 T9 T13 Tw1 Tw2 Tw3 Tw4 PSSON PSSOFF
     PIDGOV: G1 G2
-    DEGOV1: T1 T5
+    DEGOV1 DEGOV: T1 T5
 """)
 # Near zero these act through a limit or a dead band, and are linear only within the noise.
 KINKED = listed("""
@@ -118,7 +118,7 @@ FAMILIES = [
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def case(request, root, tmp_path_factory):
-    buses = range(1, 33) if request.param == "PSS/E" else range(1, 1 + len(OTHERS))
+    buses = range(1, 34) if request.param == "PSS/E" else range(1, 1 + len(OTHERS))
     sections = [
         [*(f"{n},'',230,2" for n in buses), "99,'',230,3"],
         [f"{n},'1',1,1,1,10,2" for n in buses],

@@ -233,6 +233,7 @@ GOVERNORS = [
     (f"PIDGOV 0 {HYDRO}", "P", -0.04 * lag(0.3) * PID * lag(0.2) * WATER),
     (f"PIDGOV 1 {HYDRO}", "w", -closed(PID * lag(0.2), 0.04 * lag(0.3)) * WATER - 0.25),
     (f"DEGOV1 0 {DIESEL.format(0)} 0.04 0.1", "w", POWER.real - closed(THROTTLE, 0.04)),
+    (f"DEGOV {DIESEL.format(0)}", "w", POWER.real - THROTTLE),
 ]
 
 ST2 = "15 -0.3 0.03 0.1 {} 4 0.2 0.05 0.3 0.1 0.15 0.08 0.05 -0.04 0.1 -0.1"
@@ -506,7 +507,9 @@ def test_a_diesel_engine_s_dead_time_is_exact_at_low_frequencies(transfer_functi
     np.testing.assert_allclose(abs(delay), 1, rtol=1e-7)
 
 
-@pytest.mark.parametrize("record", [f"DEGOV1 0 {DIESEL.format(0)} 0.04 0.1"])
+@pytest.mark.parametrize(
+    "record", [f"DEGOV1 0 {DIESEL.format(0)} 0.04 0.1", f"DEGOV {DIESEL.format(0)}"]
+)
 @pytest.mark.parametrize(("end", "side"), [(1.1, 1), (0.05, -1)])
 def test_a_diesel_engine_s_throttle_does_not_wind_up(moved, record, end, side):
     pushed = {"throttle": end + 0.01 * side, "actuator": 0.1 * side, "lead": 0.1 * side}

@@ -106,3 +106,21 @@ class DEGOV1(AbstractDieselGovernor):
         electrical = b.lag("electrical", (s.voltage * s.injection.conj()).real, self.TE)
         fed = choose(self.Feedback, lambda by_power: electrical if by_power else throttle)
         return self._engine(b, s, throttle, self.Droop * (self.p_ref - fed) - (s.speed - 1))
+
+
+class DEGOV(AbstractDieselGovernor):
+    """The isochronous Woodward diesel governor: $e = -w$. It has no droop, and so no `p_ref`."""
+
+    evidence: ClassVar = (
+        "Closed form: its transfer function, and check values for its limits. It has also been "
+        "compared with two line trips from PowerSimulationsDynamics.jl's tests, which appear to be "
+        "PowerWorld's and which no test here repeats. With the shaft's power divided by its speed, "
+        "the speed agrees within 4.7e-5 pu of a 9.2e-4 pu swing, and within 3.0e-5 pu with a dead "
+        "time of 1 s. The place of the limits is unconfirmed."
+    )
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        return Start({"throttle": s.mechanical_power / s.speed})
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        return self._engine(b, s, self._throttle(b), 1 - s.speed)
