@@ -87,7 +87,7 @@ SWITCHES = listed("""
     WSIEG1: T1 GV2 GV3 GV4 PGV2 PGV3 PGV4
     IEE2ST: T3 T6 T8 VCU VCL
     PSS2C: T2 T4 T9 T13 Tw1 Tw2 Tw3 Tw4 PSSON PSSOFF
-    PIDGOV: G1 G2
+    PIDGOV WPIDHY: G1 G2
     DEGOV1 DEGOV: T1 T5
 """)
 # Near zero these act through a limit or a dead band, and are linear only within the noise.
@@ -106,7 +106,7 @@ LEAST |= dict.fromkeys(listed("IEEET1 IEEEX1 EXDC2 ESDC2A EXAC1 EXAC2 ESAC1A EXS
 
 LEAST |= dict.fromkeys(listed("IEEET2 EXDC1 DC4B: TF\nESAC8B DC4B: TD"), 1e-6)
 LEAST |= dict.fromkeys(listed("PIDGOV: Tb"), 1e-4)
-LEAST |= dict.fromkeys(listed("PIDGOV: Ta"), 1e-6)
+LEAST |= dict.fromkeys(listed("PIDGOV WPIDHY: Ta\nWPIDHY: Tb"), 1e-6)
 LEAST |= dict.fromkeys(listed("ST6B: TDA"), 1e-6)
 
 # The units with fast states are apart, since their short steps would slow the rest.
@@ -118,7 +118,7 @@ FAMILIES = [
 
 @pytest.fixture(scope="module", params=FAMILIES)
 def case(request, root, tmp_path_factory):
-    buses = range(1, 34) if request.param == "PSS/E" else range(1, 1 + len(OTHERS))
+    buses = range(1, 35) if request.param == "PSS/E" else range(1, 1 + len(OTHERS))
     sections = [
         [*(f"{n},'',230,2" for n in buses), "99,'',230,3"],
         [f"{n},'1',1,1,1,10,2" for n in buses],

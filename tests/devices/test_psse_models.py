@@ -181,6 +181,7 @@ GATES, GATE = (
 PID = (2.5 + 0.6 / S + 0.8 * S) * lag(0.05) ** 2
 HYDRO = f"0.04 0.3 2.5 0.6 0.8 0.05 0.2 0.25 {GATES} 0.95 0.05 0.9 1.5 0.12 -0.15"
 WATER = 1.4 * lead(-1.35, 0.675)
+WPIDHY = f"WPIDHY 0.3 -0.04 2.5 0.6 0.8 0.05 0.2 0.12 -0.15 0.95 0.2 1.35 1.05 0.1 0.25 {GATES}"
 
 
 DIESEL = "0.2 0.05 0.3 12 0.4 0.02 0.06 {} 1.1 0.05"
@@ -234,6 +235,8 @@ GOVERNORS = [
     (f"PIDGOV 1 {HYDRO}", "w", -closed(PID * lag(0.2), 0.04 * lag(0.3)) * WATER - 0.25),
     (f"DEGOV1 0 {DIESEL.format(0)} 0.04 0.1", "w", POWER.real - closed(THROTTLE, 0.04)),
     (f"DEGOV {DIESEL.format(0)}", "w", POWER.real - THROTTLE),
+    (WPIDHY, "P", -0.04 * lag(0.3) * PID * lag(0.2) * WATER),
+    (WPIDHY, "w", -PID * lag(0.2) * WATER - 0.25),
 ]
 
 ST2 = "15 -0.3 0.03 0.1 {} 4 0.2 0.05 0.3 0.1 0.15 0.08 0.05 -0.04 0.1 -0.1"
@@ -516,6 +519,16 @@ def test_a_diesel_engine_s_throttle_does_not_wind_up(moved, record, end, side):
     found = moved(record, pushed, speed=0.98)
     assert found["mechanical_power"] == pytest.approx(0.98 * end)
     assert found["throttle"] * side < 0
+
+
+def test_wpidhy_limits_its_gate_s_rate_its_gate_and_its_power(moved):
+    rates = [moved(WPIDHY, {"order": GATE + by})["gate"] for by in (0.01, 0.1, -0.1)]
+    assert rates == pytest.approx([0.05, 0.12, -0.15])
+    for gate, power in ((1.5, 1.03), (0.0, 0.35 / 3)):
+        found = moved(WPIDHY, {"gate": gate, "water": power})
+        assert (found["mechanical_power"], found["gate"]) == pytest.approx((power, 0))
+    powers = [moved(WPIDHY, {"water": x}, speed=1.02)["mechanical_power"] for x in (2.0, 0.0)]
+    assert powers == pytest.approx([1.05 - 0.005, 0.1 - 0.005])
 
 
 @pytest.mark.parametrize(("v", "output"), [(1.02, 0.05), (1.15, 0), (0.9, 0)])

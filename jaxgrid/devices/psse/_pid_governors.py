@@ -142,3 +142,47 @@ class PIDGOV(AbstractPIDGovernor):
         error = b.lag("droop", self.Rperm * choose(self.Feedback, short), self.Treg) - w
         gate = b.servo("gate", self._order(b, error), self.Tb, ("Velmin", "Velmax"), ends)
         return {"mechanical_power": self._turbine(b, gate, self.Atw * self.Tw) - self.Dturb * w}
+
+
+class WPIDHY(AbstractPIDGovernor):
+    r"""The Woodward PID hydro governor. Its droop `REG` is negative, as in -0.05.
+
+    $$e = \frac{R_{EG}}{1 + s T_{reg}} (P_e - p_{ref}) - w, \qquad
+    \dot x = \mathrm{clip}\left(\frac{s c}{1 + s T_b}, V_{elmin}, V_{elmax}\right), \qquad
+    g = \mathrm{clip}(x, G_{min}, G_{max}),$$
+    $$P_m = \mathrm{clip}\left(\frac{1 - s T_w}{1 + s T_w / 2} p(g), P_{min}, P_{max}\right)
+    - D_{turb} w.$$
+
+    The gate follows the order's rate of change, so it does not make up travel that the rate limit
+    has cost it. $x$ may wind up past the gate's limits.
+    """
+
+    REG: Scalar = signed()
+    Pmax: Scalar = limit()
+    Pmin: Scalar = limit()
+    Dturb: Scalar = signed()
+
+    record: ClassVar = (
+        "Treg REG Kp Ki Kd Ta Tb Velmax Velmin Gmax Gmin Tw Pmax Pmin Dturb G0 G1 P1 G2 P2 P3"
+    )
+    evidence: ClassVar = (
+        "Closed form: its transfer functions, and check values for its limits. It has also been "
+        "compared with a fault in PowerWorld from InterPSS's tests, which no test here repeats. "
+        "With no limit reached, and a dead band added as in that run, the gate agrees within "
+        "2.0e-6 pu of a 3.2e-4 pu swing. The limits follow OpenIPSL, and no trace confirms them."
+    )
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        w = s.speed - 1
+        gate = self._gate(s.mechanical_power + self.Dturb * w)
+        p_ref = self._electrical(s) - w / nonzero(self.REG)
+        return Start({"integral": gate, "gate": gate}, {"p_ref": p_ref})
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        w = s.speed - 1
+        error = b.lag("droop", self.REG * (self._electrical(s) - self.p_ref), self.Treg) - w
+        rate = b.derivative("servo", self._order(b, error), 1.0, self.Tb)
+        b.drive("gate", b.limit("the rate of GATE", rate, ("Velmin", "Velmax")))
+        gate = b.limit("GATE", b.state("gate"), ("Gmin", "Gmax"))
+        power = b.limit("a power", self._turbine(b, gate, self.Tw), ("Pmin", "Pmax"))
+        return {"mechanical_power": power - self.Dturb * w}
