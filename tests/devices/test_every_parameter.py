@@ -50,7 +50,7 @@ CANNOT_BE_ZERO = listed("""
     SynchronousGenerator ConverterPlant: p
     CurrentModeControl: kpc
     KauraPLL: kp
-    ESST3A ESST4B: KP
+    ESST3A ESST4B ST8C: KP
     EXAC2: VLR
     GAST: AT
     GGOV1: Ldref

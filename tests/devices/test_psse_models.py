@@ -29,6 +29,7 @@ DRIVES = {
     "angle": lambda u: {"voltage": TERMINAL["voltage"] * d.Phasor.unit(u)},
     "P": lambda u: {"injection": TERMINAL["injection"] + TERMINAL["voltage"] * (u / abs(V) ** 2)},
     "Vs": lambda u: {"stabiliser_voltage": u},
+    "Ifd": lambda u: {"field_current": EFD + u},
     "w": lambda u: {"speed": 1 + u},
 }
 
@@ -84,6 +85,11 @@ PIC = closed(3 * (0.8 + 1 / S) * lead(0.2, 0.3) * lag(0.05), 0.02 * S * lag(0.7)
 ROTATING = 0.9 + curve(EFD)[1] + 0.5 * S
 ST6B = "ST6B 1 0.02 12 9 0.6 0.05 4 -3 0.7 1.5 1.1 8 3 4.5 -3.5 0.8 0.03"
 INNER = 1 + 1.02 * 1.5 * 0.8 * lag(0.03)
+ST8C = (
+    "ST8C 1 1 1 {} 0.02 6 4 3 0.5 2 1.5 1.2 -1 1.3 0.01 1.4 -1.1 0.7 0.03 0.1 4.5 0.5 0.08 10 {} "
+    "0.05 0.6 {}"
+)
+BRIDGE = (2 + 1.5 / S) * 1.3 * lag(0.01)
 EXCITERS = [
     (f"IEEET1 0.02 60 0.05 7 -7 0.9 0.5 0.04 0.8 0 {CURVE}", "V", dc()),
     (
@@ -158,6 +164,8 @@ EXCITERS = [
         "V",
         (EFD / 1.02 - 1.02 * 2.2 * (12 + 9 / S + 0.6 * S * lag(0.05)) * lag(0.02)) / INNER,
     ),
+    (ST8C.format(1, 8, 2), "Vs", (6 + 4 / S) * BRIDGE * COMPOUND),
+    (ST8C.format(2, 3.5, 0.2), "Ifd", -0.7 * lag(0.03) * BRIDGE * 3.5),
 ]
 
 
@@ -529,6 +537,24 @@ def test_wpidhy_limits_its_gate_s_rate_its_gate_and_its_power(moved):
         assert (found["mechanical_power"], found["gate"]) == pytest.approx((power, 0))
     powers = [moved(WPIDHY, {"water": x}, speed=1.02)["mechanical_power"] for x in (2.0, 0.0)]
     assert powers == pytest.approx([1.05 - 0.005, 0.1 - 0.005])
+
+
+@pytest.mark.parametrize("switch", [0, 1, 2])
+def test_st8c_s_supplies_and_its_bridge_s_limits(moved, switch):
+    first = COMPOUND if switch == 1 else 4.5 - 0.1 * EFD / np.sqrt(3)
+    second = 0.6 * abs(CURRENT) - 0.05 * EFD / np.sqrt(3)
+    for ceilings, vb1, vb2 in (((8, 2), first, second), ((3.5, 0.2), 3.5, 0.2)):
+        found = [moved(ST8C.format(switch, *ceilings), {"vr": x})["field_voltage"] for x in (2, -2)]
+        assert found == pytest.approx([1.4 * vb1 + vb2, -1.1 * vb1 + vb2])
+
+
+def test_st8c_s_regulators_are_limited(moved):
+    record = ST8C.format(2, 8, 2)
+    for side, order, va in ((1, 3, 1.2), (-1, 0.5, -1)):
+        found = moved(record, {"iref": 9.0 * side, "feedback": order - 0.01, "va": 0.0})
+        assert found["va"] == pytest.approx(1.5 * 0.01)
+        found = moved(record, {"va": 9.0 * side, "vr": 0.0}, stabiliser_voltage=0.01 * side)
+        assert (found["vr"], found["va"]) == pytest.approx((1.3 * va, 0))
 
 
 @pytest.mark.parametrize(("v", "output"), [(1.02, 0.05), (1.15, 0), (0.9, 0)])

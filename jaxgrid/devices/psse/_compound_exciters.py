@@ -6,10 +6,17 @@ from typing import ClassVar
 import jax.numpy as jnp
 
 from .._blocks import Blocks
+from .._choices import choice, choose
 from .._model import Named, Signals, Start, limit, non_negative, positive, set_point, signed
 from .._nonlinear import clip, nonzero, rectified
 from .._phasor import Phasor, Scalar
 from ._exciter import AbstractExciter, AbstractRotatingExciter
+
+
+def _compounded(s: Signals, kp: Scalar, degrees: Scalar, ki: Scalar, xl: Scalar) -> Scalar:
+    """Return the voltage of a compound source, ahead of its rectifier."""
+    k = Phasor.unit(degrees * (math.pi / 180)) * kp
+    return abs(k * s.voltage + ((k * xl + ki) * s.injection).j)
 
 
 class AbstractCompoundExciter(AbstractExciter):
@@ -32,8 +39,7 @@ class AbstractCompoundExciter(AbstractExciter):
     THETAP: Scalar = signed()
 
     def _supply(self, s: Signals) -> Scalar:
-        k = Phasor.unit(self.THETAP * (math.pi / 180)) * self.KP
-        ve = abs(k * s.voltage + ((k * self.XL + self.KI) * s.injection).j)
+        ve = _compounded(s, self.KP, self.THETAP, self.KI, self.XL)
         return clip(rectified(ve, self.KC * s.field_current), None, self.VBMAX)
 
 
@@ -171,3 +177,82 @@ class EXPIC1(AbstractRotatingExciter):
         source = b.limit("E0", vr * self._supply(s), ("EFDMIN", "EFDMAX"))
         b.drive("efd", source - self._field(efd), self.TE)
         return {"field_voltage": efd}
+
+
+class ST8C(AbstractExciter):
+    r"""IEEE 421.5 type ST8C, whose voltage regulator orders a field current.
+
+    $$I_{ref} = (K_{PR} + K_{IR} / s)[V_{PIMIN}, V_{PIMAX}] e, \qquad
+    V_A = (K_{PA} + K_{IA} / s)[V_{AMIN}, V_{AMAX}]
+    \left(I_{ref} - \frac{K_F I_{fd}}{1 + s T_F}\right),$$
+    $$E_{fd} = V_{B1} \frac{K_A}{1 + s T_A}[V_{RMIN}, V_{RMAX}] V_A + V_{B2}, \qquad
+    V_{Bn} = \min(V_{En} F(K_{Cn} I_{fd} / V_{En}), V_{BnMAX}), \qquad V_{E2} = K_{I2} |I|.$$
+
+    Values are per unit on the machine's rating, times are in seconds and `THETAP` is in degrees.
+    The flags `OEL`, `UEL` and `SCL` have no effect.
+
+    Attributes:
+        SW1: With 1, $V_{E1} = |k V + j (K_{I1} + k X_L) I|$ in phasors, where
+            $k = K_P e^{j \theta_P}$. With 2 or 0, $V_{E1} = K_P$.
+    """
+
+    SW1: int = choice(0, 1, 2)
+    KPR: Scalar = non_negative()
+    KIR: Scalar = non_negative()
+    VPIMAX: Scalar = limit()
+    VPIMIN: Scalar = limit()
+    KPA: Scalar = non_negative()
+    KIA: Scalar = non_negative()
+    VAMAX: Scalar = limit()
+    VAMIN: Scalar = limit()
+    KA: Scalar = positive()
+    TA: Scalar = non_negative()
+    VRMAX: Scalar = limit()
+    VRMIN: Scalar = limit()
+    KF: Scalar = non_negative()
+    TF: Scalar = non_negative()
+    KC1: Scalar = non_negative()
+    KP: Scalar = non_negative()
+    KI1: Scalar = non_negative()
+    XL: Scalar = signed()
+    THETAP: Scalar = signed()
+    VB1MAX: Scalar = limit()
+    KC2: Scalar = non_negative()
+    KI2: Scalar = non_negative()
+    VB2MAX: Scalar = limit()
+
+    record: ClassVar = (
+        "OEL UEL SCL SW1 TR KPR KIR VPIMAX VPIMIN KPA KIA VAMAX VAMIN KA TA VRMAX VRMIN KF TF KC1 "
+        "KP KI1 XL THETAP VB1MAX KC2 KI2 VB2MAX"
+    )
+    unused: ClassVar = {"OEL": 1, "UEL": 1, "SCL": 1}
+    evidence: ClassVar = (
+        "Closed form: its transfer functions, and check values for its supplies and its limits. It "
+        "has also been compared with a pulse of the reference in PSS/E from InterPSS's tests, "
+        "which no test here repeats. With a constant supply, the field voltage agrees within "
+        "1.1e-4 pu of a 0.0020 pu swing, in which PSS/E's single precision shows. No trace "
+        "confirms the other supplies or the limits."
+    )
+
+    def _supplies(self, s: Signals) -> tuple[Scalar, Scalar]:
+        def source(position: int) -> Scalar:
+            if position == 1:
+                return _compounded(s, self.KP, self.THETAP, self.KI1, self.XL)
+            return self.KP
+
+        first = rectified(choose(self.SW1, source), self.KC1 * s.field_current)
+        second = rectified(self.KI2 * abs(s.injection), self.KC2 * s.field_current)
+        return clip(first, None, self.VB1MAX), clip(second, None, self.VB2MAX)
+
+    def rest(self, s: Signals) -> Start[dict[str, Scalar]]:
+        first, second = self._supplies(s)
+        va = (s.field_voltage - second) / (self.KA * first)
+        return Start({"iref": self.KF * s.field_current, "va": va}, self._reference(s, 0.0))
+
+    def diagram(self, b: Blocks, s: Signals) -> Named:
+        order = b.pi("iref", self._error(b, s), self.KPR, self.KIR, ("VPIMIN", "VPIMAX"))
+        error = order - b.lag("feedback", self.KF * s.field_current, self.TF)
+        va = b.pi("va", error, self.KPA, self.KIA, ("VAMIN", "VAMAX"))
+        vr = b.lag("vr", self.KA * va, self.TA, ("VRMIN", "VRMAX"))
+        first, second = self._supplies(s)
+        return {"field_voltage": first * vr + second}
