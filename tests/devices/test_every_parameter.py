@@ -15,7 +15,7 @@ from jaxgrid import devices as d
 from jaxgrid.cases._frequency_units import GRID_FOLLOWING, GRID_FORMING, machine
 from jaxgrid.formats._dyr_layouts import record_layouts
 
-TS, TOLERANCE = np.arange(1, 16) / 10, 2e-9
+TS, TOLERANCE = np.arange(1, 16) / 10, 1e-9
 ROUND, FLUX = machine(0, 14), machine(0, 18)
 OTHERS = [
     ROUND,
