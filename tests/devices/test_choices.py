@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import replace
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -69,7 +70,7 @@ def differs(kind, field, seed):
     plain = [results(value) for value in values]
     for value, expected in zip(values, plain, strict=True):
         np.testing.assert_allclose(results(Mixed(values, jnp.array(value))), expected, rtol=1e-13)
-    return not np.array_equal(plain[0], plain[-1], equal_nan=True)
+    return not any(np.array_equal(a, b, equal_nan=True) for a, b in pairwise(plain))
 
 
 def test_mixed_units_are_one_bank_and_each_keeps_its_flag():
