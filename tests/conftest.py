@@ -109,7 +109,10 @@ def code_for():
 
 @pytest.fixture(scope="session")
 def check_exports():
-    """Return a check that a function lowers for a GPU and a TPU, and never calls the host."""
+    """Return a check that a function lowers for a GPU and a TPU, and never calls the host.
+
+    No product in single precision may leave those devices free to round its factors further.
+    """
 
     def check(function, *args):
         with jg.dae.for_platform("gpu"):  # A TPU takes the same code.
@@ -119,6 +122,8 @@ def check_exports():
                 assert exported.platforms == (platform,)
                 assert re.search("stablehlo.(dot_general|while)", text)
                 assert not re.search("callback|lapack|xla_cpu|infeed|outfeed|complex<f64>", text)
+                products = re.findall(r"stablehlo.dot_general.*f32>+ loc", text)
+                assert [x for x in products if "HIGHEST" not in x] == []
         return text
 
     return check

@@ -68,6 +68,40 @@ def test_a_surrogate(surrogate, check_exports):
     check_exports(jax.grad(lambda p: surrogate(p)["speed"].sum()), {"rate": 0.7, "size": 1.2})
 
 
+@pytest.mark.parametrize("kind", ["arx", "neural_ode", "graph_ode"])
+def test_an_identified_model_multiplies_in_full_single_precision(kind, root, check_exports):
+    with jax.enable_x64(False):
+        model = jg.load(root / f"tests/data/{kind}_format_1.npz")
+        names = {"input_names": model.input_names, "output_names": model.output_names}
+        inputs, outputs = (np.ones((model.history, len(x)), np.float32) for x in names.values())
+        record = jg.Record(inputs=inputs, outputs=outputs, dt=model.dt, **names)
+        slope = jax.grad(lambda u: model.predict(record, u).sum())
+        assert "HIGHEST" in check_exports(slope, inputs)
+        if kind == "neural_ode":  # Its solver can raise, and so does not export.
+            between = jax.jit(lambda u: model.predict_at(record, u, [0.0, model.dt]))
+            text = between.lower(inputs).as_text()
+            assert text.count("dot_general") == text.count("[HIGHEST, HIGHEST]") > 0
+
+
+@pytest.mark.parametrize("kind", ["ctesn", "kriging", "guided_ctesn"])
+def test_a_surrogate_multiplies_in_full_single_precision(kind, root, check_exports):
+    with jax.enable_x64(False):
+        model = jg.load(root / f"tests/data/{kind}_format_1.npz")
+        point = {name: np.float32(np.mean(ends)) for name, ends in model.bounds.items()}
+        chosen = {name: options[0] for name, options in model.choices.items()}
+        assert "HIGHEST" in check_exports(jax.grad(lambda p: model(p | chosen)["*"].sum()), point)
+
+
+def test_learned_units_multiply_in_full_single_precision(root, check_exports):
+    with jax.enable_x64(False):
+        part, rest = (
+            jg.load(root / f"tests/data/{kind}_format_1.npz").network
+            for kind in ("neural_part", "equivalent")
+        )
+        assert "HIGHEST" in check_exports(lambda us: part.respond(us), jnp.ones((3, 1)))
+        assert "HIGHEST" in check_exports(lambda v: rest(v), jnp.ones(rest.linear.shape[1]))
+
+
 def test_a_saved_surrogate_predicts_in_single_precision(surrogate, tmp_path):
     jg.save(tmp_path / "surrogate.npz", surrogate)
     code = (

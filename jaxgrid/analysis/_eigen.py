@@ -43,7 +43,8 @@ _values, _vectors = keeping_its_rule(_eigenvalues), keeping_its_rule(_eigenvecto
 @_eigenvalues.defjvp
 def _values_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     inverse, right = _vectors(*primals)
-    return _values(*primals), jnp.sum(inverse.T * (tangents[0] @ right), axis=0)
+    moved = jnp.dot(tangents[0], right, precision="highest")
+    return _values(*primals), jnp.sum(inverse.T * moved, axis=0)
 
 
 def _no_basis(_: Any) -> ValueError:
@@ -60,8 +61,9 @@ def _vectors_jvp(primals: Any, tangents: Any) -> Any:
     apart = jnp.abs(gaps) > _REPEATED * (1 + jnp.abs(values))
     weights = jnp.where(apart, 1 / jnp.where(apart, gaps, 1), 0)
     weights = raise_unless(primals[1].inverse.any(axis=1).all(), (), _no_basis, weights)
-    mixing = weights * (inverse @ tangents[0] @ right)
-    return (inverse, right), (-mixing @ inverse, right @ mixing)
+    with jax.default_matmul_precision("highest"):
+        mixing = weights * (inverse @ tangents[0] @ right)
+        return (inverse, right), (-mixing @ inverse, right @ mixing)
 
 
 @jax.jit

@@ -23,8 +23,9 @@ class Weights(eqx.Module):
     mixing: Float[Array, "results width"]
 
     def __call__(self, v: Float[Array, " arguments *runs"]) -> Float[Array, " results *runs"]:
-        values, gates = jnp.split(self.hidden @ v, 2)
-        return self.linear @ v + self.mixing @ (values * jnp.tanh(gates))
+        with jax.default_matmul_precision("highest"):
+            values, gates = jnp.split(self.hidden @ v, 2)
+            return self.linear @ v + self.mixing @ (values * jnp.tanh(gates))
 
 
 class EquivalentState(NamedTuple):

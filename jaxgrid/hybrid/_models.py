@@ -55,7 +55,7 @@ class AbstractLearned(AbstractModel[Any]):
         return Start(state, {"starting_inputs": inputs, "starting_outputs": outputs})
 
     def _read_out(self, z: Array) -> Array:
-        return self.starting_outputs + self.scales.outputs * (self.network.readout @ z)
+        return self.starting_outputs + self.scales.outputs * self.network.read_out(z)
 
     def _rate(self, z: Array, inputs: Array) -> Array:
         return self.network.target(z, (inputs - self.starting_inputs) / self.scales.inputs) - z

@@ -60,8 +60,12 @@ class Network(eqx.Module):
     def target(self, z: Float[Array, " states"], u: Float[Array, " inputs"]) -> Array:
         r"""Return $\tau \dot z + z$."""
         v = jnp.concatenate([z, u])
-        bent = _corner(self.hidden @ v + self.bias) - _corner(self.bias)
-        return self.linear @ v + self.mixing @ bent
+        with jax.default_matmul_precision("highest"):
+            bent = _corner(self.hidden @ v + self.bias) - _corner(self.bias)
+            return self.linear @ v + self.mixing @ bent
+
+    def read_out(self, z: Float[Array, " states"]) -> Float[Array, " outputs"]:
+        return jnp.dot(self.readout, z, precision="highest")
 
     def respond(self, us: Float[Array, "times inputs"]) -> Float[Array, "times outputs"]:
         """Return the outputs from rest, by a second-order exponential step for each sample."""
@@ -73,7 +77,7 @@ class Network(eqx.Module):
             early = self.target(z, ends[0])
             guess = z + first * (early - z)
             z = guess + second * (self.target(guess, ends[1]) - early)
-            return z, self.readout @ z
+            return z, self.read_out(z)
 
         ys = jax.lax.scan(step, jnp.zeros_like(rate), (us[:-1], us[1:]))[1]
         return jnp.pad(ys, ((1, 0), (0, 0)))

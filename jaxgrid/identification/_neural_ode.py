@@ -108,7 +108,8 @@ def _in_precision_of(x: Array, networks: Network) -> Network:
 
 @jax.jit
 def _at_samples(networks: Network, history: Array, inputs: Array) -> Array:
-    return jax.vmap(lambda net: net(history, inputs))(_in_precision_of(history, networks))
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(lambda net: net(history, inputs))(_in_precision_of(history, networks))
 
 
 @eqx.filter_jit
@@ -136,4 +137,5 @@ def _at_times(
         # A time that only rounding puts before a sample is still meant to be that sample's.
         return network.decode(solution.ys, input_at(ts + 1e-6))
 
-    return jax.vmap(member)(_in_precision_of(history, networks))
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(member)(_in_precision_of(history, networks))

@@ -108,10 +108,11 @@ class Damping(AbstractFrequencyCriterion):
         grid = ts[first] + step * jnp.arange(_SAMPLES + 1)
         valid = grid[1:] <= ts[-1] + 1e-6 * step
         x = jnp.diff(jax.vmap(lambda y: jnp.interp(grid, ts, y))(f), axis=1) * (used & valid)
-        roots = _roots(x, valid)
+        with jax.default_matmul_precision("highest"):
+            roots = _roots(x, valid)
+            energy, swing = _shares(*jax.lax.stop_gradient((x, valid, roots)))
         rates = jnp.log(roots) / step
         frequency, damping = rates.imag / (2 * np.pi), -rates.real / abs(rates + 1e-15)
-        energy, swing = _shares(*jax.lax.stop_gradient((x, valid, roots)))
         inside = (frequency >= self.band[0]) & (frequency <= self.band[1])
         # Two modes that all but cancel can each have more energy than the signals.
         strongest = jnp.minimum(jnp.max(energy, where=inside, initial=0), jnp.sum(x * x))

@@ -24,7 +24,7 @@ def with_choices(unit: Any, chosen: Any, sizes: tuple[int, ...]) -> Any:
 
 def combination(chosen: Any, sizes: tuple[int, ...]) -> Any:
     strides = np.array([math.prod(sizes[i + 1 :]) for i in range(len(sizes))])
-    return (chosen @ strides).astype(np.int32)
+    return (chosen * strides).sum(axis=-1).astype(np.int32)
 
 
 def in_turns(unit: Points, sizes: tuple[int, ...], seed: int = 0) -> Points:

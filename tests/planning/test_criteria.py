@@ -88,6 +88,17 @@ def test_no_oscillation_passes_and_a_short_run_is_undecided():
     assert not jg.Damping(0.03, after=17.0)(speeds(60 + np.cos(5 * TS), 60 + 0 * TS)).decided
 
 
+def test_damping_multiplies_in_full_single_precision():
+    """Its fit is ill-conditioned, and a GPU would otherwise round the factors to 11 bits."""
+
+    def margin(size):
+        return jg.Damping(0.03)(speeds(60 + size * np.cos(5 * TS), 60 + 0 * TS)).value
+
+    with jax.enable_x64(False):
+        text = jax.jit(jax.grad(margin)).lower(0.1).as_text()
+    assert text.count("dot_general") == text.count("[HIGHEST, HIGHEST]") > 0
+
+
 def test_a_batch_with_a_failed_run_has_finite_gradients():
     def margin(depth, ok):
         sol = voltages(1 - depth * jnp.exp(-((TS - 8) ** 2)), ok=ok)
