@@ -46,12 +46,12 @@ def system():
     return jg.Case([jg.Bus(1, slack=True)], generators=[source], loads=loads).build()
 
 
-def sag(system, ts, depth, length, after=1.0):
+def sag(system, ts, depth, length, after=1.0, **options):
     steps = [
         jg.Step("gen_1_1.v_ref", to=depth, at=0.0),
         jg.Step("gen_1_1.v_ref", to=after, at=length),
     ]
-    return jg.simulate(system, ts, steps, outputs="load_*")
+    return jg.simulate(system, ts, steps, outputs="load_*", **options)
 
 
 TS = np.arange(801) * 0.01
@@ -177,17 +177,21 @@ def test_a_composite_load_starts_behind_its_tap_and_feeder(system, deep):
 
 @pytest.mark.slow
 def test_gradients_through_a_stall(system):
-    """In a threshold's delay, a thermal time, a motor's inertia and a share."""
-    start = system.get("load_1_4.Tstall", "load_1_4.Tth", "load_1_1.H", "load_1_7.FmD")
+    """In a threshold's delay, a thermal time, a motor's inertia and a share.
+
+    A trip takes a few milliseconds. Samples 10 ms apart would make the sum a staircase in its time.
+    """
+    start = system.get("load_1_2.TI", "load_1_4.Tth", "load_1_1.H", "load_1_7.FmD")
+    ts = (np.arange(40_000) + 0.5) * 2e-4
 
     def energy(values):
-        return sag(system.set(values), TS, 0.45, 0.2)["load_*.reactive_power"].sum() * 0.01
+        sol = sag(system.set(values), ts, 0.45, 0.2, start=0.0, rtol=1e-8, atol=1e-8)
+        return sol["load_*.reactive_power"].sum() * 2e-4
 
     for path, slope in jax.grad(energy)(start).items():
-        ends = [energy(start | {path: start[path] * x}) for x in (1.01, 0.99)]
-        assert float(slope) == pytest.approx(
-            float((ends[0] - ends[1]) / (0.02 * start[path])), 0.02, 2e-3
-        )
+        ends = [energy(start | {path: start[path] * x}) for x in (1.002, 0.998)]
+        expected = float((ends[0] - ends[1]) / (0.004 * start[path]))
+        assert abs(expected) > 1e-3 and float(slope) == pytest.approx(expected, 0.005), path
 
 
 def test_psse_s_curves_at_low_voltage():

@@ -141,7 +141,7 @@ def test_gradients_of_the_plants(system):
     start = system.get(*paths, "gen_6_1.Tg", "gen_8_1.transformer.x", "branch_5_99_1.x")
 
     def swing(values):
-        events = [jg.BusFault("bus_99", 0.0, 0.1, x=1e-4)]
+        events = [jg.BusFault("bus_99", 0.0, 0.1, x=4e-5)]  # Deep enough for `Thld2` to matter.
         sol = jg.simulate(
             system.set(values), TS[:100] + 0.011, events, start=0.0, rtol=1e-8, atol=1e-8
         )
@@ -149,9 +149,8 @@ def test_gradients_of_the_plants(system):
 
     for path, slope in jax.grad(swing)(start).items():
         ends = [swing(start | {path: start[path] * x}) for x in (1.002, 0.998)]
-        assert float(slope) == pytest.approx(
-            float((ends[0] - ends[1]) / (0.004 * start[path])), 0.02
-        ), path
+        expected = float((ends[0] - ends[1]) / (0.004 * start[path]))
+        assert abs(expected) > 1e-3 and float(slope) == pytest.approx(expected, 0.005), path
 
 
 def test_der_a_against_psse(reference_dir, documented):
