@@ -92,6 +92,13 @@ def test_a_surrogate_multiplies_in_full_single_precision(kind, root, check_expor
         assert "HIGHEST" in check_exports(jax.grad(lambda p: model(p | chosen)["*"].sum()), point)
 
 
+def test_a_stability_score_multiplies_in_full_single_precision(root, check_exports):
+    with jax.enable_x64(False):
+        model = jg.load(root / "tests/data/bounded_ctesn_format_1.npz")
+        point = {name: np.float32(np.mean(ends)) for name, ends in model.bounds.items()}
+        assert "HIGHEST" in check_exports(lambda p: model.stability(p), point)
+
+
 def test_learned_units_multiply_in_full_single_precision(root, check_exports):
     with jax.enable_x64(False):
         part, rest = (

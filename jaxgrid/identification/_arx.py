@@ -77,5 +77,4 @@ def _free_run(weights: Array, history: Array, inputs: Array) -> Array:
         y = affine(weights, past.ravel())
         return jnp.vstack([past[1:], jnp.concatenate([u, y])]), y
 
-    with jax.default_matmul_precision("highest"):
-        return jax.lax.scan(step, history, inputs)[1]
+    return jax.lax.scan(step, history, inputs)[1]

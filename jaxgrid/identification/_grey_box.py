@@ -56,9 +56,9 @@ class Estimator(NamedTuple):
         def improve(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
             z, weight = state
             J, e = jax.jacfwd(lambda z: (errors(z),) * 2, has_aux=True)(z)
-            matrix = jnp.dot(J.T, J, precision="highest")
+            matrix = jnp.dot(J.T, J)
             matrix += jnp.diag(weight + jnp.finfo(z.dtype).eps * jnp.diag(matrix))
-            step = jnp.linalg.solve(matrix, jnp.dot(e, J, precision="highest") + weight * z)
+            step = jnp.linalg.solve(matrix, jnp.dot(e, J) + weight * z)
             step = jnp.where(jnp.isfinite(step).all(), step, 0)
             z = best(z - _SHARES.astype(z.dtype)[:, None] * step, weight)
             return (z, jnp.minimum((_TAILS + len(z)) / (_TAILS + z @ z), 1)), None
@@ -127,6 +127,5 @@ def _predicted(model: GreyBox, history: Array, inputs: Array) -> Array:
     channels, count = model._channels, inputs.shape[1]
     us, ys = jnp.split(history * channels.spread + channels.mean, [count], axis=1)
     inputs = cast(inputs) * channels.spread[:count] + channels.mean[:count]
-    with jax.default_matmul_precision("highest"):
-        x = model._estimator.state_after(model._equations, us, ys)
-        return channels.standardise(model._equations.run(x, inputs)[1], slice(count, None))
+    x = model._estimator.state_after(model._equations, us, ys)
+    return channels.standardise(model._equations.run(x, inputs)[1], slice(count, None))

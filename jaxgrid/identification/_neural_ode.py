@@ -108,8 +108,7 @@ def _in_precision_of(x: Array, networks: Network) -> Network:
 
 @jax.jit
 def _at_samples(networks: Network, history: Array, inputs: Array) -> Array:
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(lambda net: net(history, inputs))(_in_precision_of(history, networks))
+    return jax.vmap(lambda net: net(history, inputs))(_in_precision_of(history, networks))
 
 
 @eqx.filter_jit

@@ -3,6 +3,7 @@
 import abc
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
@@ -51,7 +52,8 @@ class AbstractPredictor(eqx.Module):
                 `(time, 0)`. Row `k` of the result is at the instant of `inputs[k]`, and the first
                 interval uses the last input of the history.
         """
-        return self._channels.restore(self._predict(*self._standardise(history, inputs)))
+        with jax.default_matmul_precision("highest"):  # Accelerators round products by default.
+            return self._channels.restore(self._predict(*self._standardise(history, inputs)))
 
     def _standardise(self, history: Record, inputs: ArrayLike) -> tuple[Array, Array]:
         channels = self._channels

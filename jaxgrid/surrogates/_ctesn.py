@@ -34,7 +34,8 @@ def _public(model: Model) -> "CTESN":
 @jax.jit
 def _stability(model: Model, values: tuple[Array, ...]) -> Array:
     u = model._unit(jnp.stack(values))
-    return jnp.ones_like(u[0]) if model._boundary is None else model._boundary(u)[0]
+    with jax.default_matmul_precision("highest"):
+        return jnp.ones_like(u[0]) if model._boundary is None else model._boundary(u)[0]
 
 
 class CTESN(Model):
@@ -215,7 +216,8 @@ class CTESN(Model):
                 the default for the paper's method; or with the reservoir's readout, which is far
                 slower.
         """
-        return predict(self, *self._query(params, ts, outputs, between))
+        with jax.default_matmul_precision("highest"):  # Accelerators round products by default.
+            return predict(self, *self._query(params, ts, outputs, between))
 
     @overload
     def error(self, params: Parameters, metric: None = None, **options: Any) -> Solution: ...

@@ -78,8 +78,7 @@ class Extremes(eqx.Module):
         self, weights: Float[Array, " modes"], wanted: Float[Array, " metrics"], combination: Any
     ) -> Float[Array, " modes"]:
         origin, modes, push = (x[combination] for x in (self.origin, self.modes, self.push))
-        with jax.default_matmul_precision("highest"):
-            for _ in range(_ITERATIONS):
-                for i in range(len(wanted)):
-                    weights += (wanted[i] - jnp.min(origin[i] + weights @ modes[i])) * push[i]
+        for _ in range(_ITERATIONS):
+            for i in range(len(wanted)):
+                weights += (wanted[i] - jnp.min(origin[i] + weights @ modes[i])) * push[i]
         return weights

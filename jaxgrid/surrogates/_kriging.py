@@ -45,8 +45,7 @@ class Kriging(eqx.Module):
 
     def __call__(self, u: Float[Array, " d"]) -> Float[Array, " columns"]:
         chosen = self.double if u.dtype == jnp.float64 else self.single
-        with jax.default_matmul_precision("highest"):
-            return chosen(chosen.kernel.basis(u, self.sites), self.trend(u))
+        return chosen(chosen.kernel.basis(u, self.sites), self.trend(u))
 
     def variance(self, u: Float[Array, " d"]) -> Float[Array, ""]:
         kernel = self.double.kernel

@@ -129,8 +129,7 @@ def predict(
     columns, shifts = jnp.split(model._interpolant(model._unit(p)), [model._residuals.shape[1]])
     weights = model._weights(columns, p)
     rows, directory = rows_of(model.names, outputs)
-    with jax.default_matmul_precision("highest"):
-        series = model._zeroed(traces.series(weights, rows, fill), p, rows, ts)
+    series = model._zeroed(traces.series(weights, rows, fill), p, rows, ts)
     ok = _inside(p[: len(model._box)], *model._box.T) & _inside(ts, model.grid[0], model.grid[-1])
     for index, size in zip(values[len(model._box) :], model._sizes, strict=True):
         ok &= (index >= 0) & (index < size)

@@ -54,8 +54,8 @@ class CubicRBF(eqx.Module):
 
     def __call__(self, u: Float[Array, " d"]) -> Float[Array, " columns"]:
         basis = _cubic_basis(u * self.widths, self.centres)
-        weights = jnp.dot(basis, self.inverse[:, : len(self.data)], precision="highest")
-        return jnp.dot(weights, self.data, precision="highest")
+        weights = jnp.dot(basis, self.inverse[:, : len(self.data)])
+        return jnp.dot(weights, self.data)
 
     def variance(self, u: Float[Array, " d"]) -> Float[Array, ""]:
         """Return the square of the power function."""

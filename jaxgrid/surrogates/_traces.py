@@ -39,13 +39,13 @@ class Traces(eqx.Module):
         if self.outputs is None:
             whole = np.array_equal(rows, np.arange(len(self.origin)))
             core = self.core if whole else self.core[:, rows]
-            mixed = jnp.tensordot(weights, core, 1, precision="highest")
+            mixed = jnp.tensordot(weights, core, 1)
         else:
-            mixed = jnp.tensordot(weights, self.core, 1, precision="highest")
-            mixed = jnp.dot(self.outputs[rows], mixed, precision="highest")
+            mixed = jnp.tensordot(weights, self.core, 1)
+            mixed = jnp.dot(self.outputs[rows], mixed)
         if self.times is None:
             return fill(mixed)
-        return jnp.dot(mixed, fill(self.times), precision="highest")
+        return jnp.dot(mixed, fill(self.times))
 
     def series(
         self, weights: Float[Array, " modes"], rows: Int[np.ndarray, " rows"], fill: Fill
